@@ -1,0 +1,1 @@
+"""Losses, steppers and stopping rules, joined by one loop."""

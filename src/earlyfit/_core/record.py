@@ -1,0 +1,76 @@
+"""What a fit keeps of its path."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from earlyfit._core.stopping import Ending
+from earlyfit._typing import Array
+
+
+@dataclass(frozen=True)
+class FitPath:
+    """The path of a fit. Each array has one entry per checkpoint, from time 0.
+
+    Attributes
+    ----------
+    times
+        τ, the step size times the number of steps, on the mean loss.
+    train_loss
+        The mean loss of the run on all rows, before calibration.
+    held_out_loss, held_out_standard_error
+        The mean loss on held-out rows, after calibration, and its standard error. NaN if no
+        rows were held out. The least of these chose the stop, so it is a little optimistic.
+    temperature
+        The divisor already folded into ``coef``.
+    norm, margin
+        The length of the weights before calibration, in the units of X, and the least lead of
+        any training row's own class, divided by that length.
+    coef, intercept
+        The calibrated models, in the units of X.
+    n_iter
+        The gradient evaluations that it took to get there.
+    ended : str
+        Why the run ended: "interpolated", "overfitting", "converged", "precision", "time",
+        "callback" or "max_iter".
+    form : str
+        How the products were done: "dense", "sparse" or "gram".
+    scaled : bool
+        Whether the columns were rescaled. Times are then those of the rescaled problem.
+    """
+
+    times: Array
+    train_loss: Array
+    held_out_loss: Array
+    held_out_standard_error: Array
+    temperature: Array
+    norm: Array
+    margin: Array
+    coef: Array = field(repr=False)
+    intercept: Array = field(repr=False)
+    n_iter: Array
+    ended: Ending
+    form: str
+    scaled: bool
+
+    def model_at(self, time: float) -> tuple[Array, Array, float]:
+        """Return the coefficients, intercept and temperature, linear in ln τ between checkpoints."""
+        times = self.times
+        if not 0 <= time <= times[-1] * (1 + 1e-12):
+            raise ValueError(
+                f"time={time!r} is outside the path, which runs from 0 to {times[-1]:.6g}. "
+                "To go further, fit again with that time as stop."
+            )
+        after = min(int(np.searchsorted(times, time)), len(times) - 1)
+        before = max(after - 1, 0)
+        if time >= times[after]:
+            share = 1.0
+        elif before == 0:
+            share = float(time / times[after])
+        else:
+            share = float(np.log(time / times[before]) / np.log(times[after] / times[before]))
+
+        def blend(values: Array) -> Array:
+            return (1 - share) * values[before] + share * values[after]
+
+        return blend(self.coef), blend(self.intercept), float(1 / blend(1 / self.temperature))

@@ -1,0 +1,232 @@
+"""One judged run along the path, on one scaling of the columns."""
+
+from dataclasses import dataclass
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from earlyfit._core.loop import follow
+from earlyfit._core.losses import ClassLoss
+from earlyfit._core.record import FitPath
+from earlyfit._core.runs import HeldOut, Point, Runs, inner
+from earlyfit._core.steppers import STEPPERS
+from earlyfit._core.stopping import Curves, Ending, chosen_checkpoint, ending
+from earlyfit._core.temperature import Judge, Verdict
+from earlyfit._design.base import Design
+from earlyfit._design.spectrum import Spectrum
+from earlyfit._typing import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's choices, as the core needs them."""
+
+    stop: str | float
+    calibrate: bool
+    method: str
+    fit_intercept: bool
+    step_size: float | None
+    max_iter: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The held-out rows: pairs of a run and a row, of X or of a validation matrix."""
+
+    pairs: HeldOut
+    targets: Array
+    weights: Array
+    sample_size: float
+    validation: Matrix | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The runs of a fit. Run 0 trains on every row, and becomes the model.
+
+    Attributes
+    ----------
+    weights : array of shape (runs, rows)
+        Each run's training weights, which sum to 1.
+    priors : array of shape (runs, outputs)
+        Where each run's intercept starts.
+    sample_size : float
+        How many independent rows run 0 is worth.
+    """
+
+    loss: type[ClassLoss]
+    targets: Array
+    weights: Array
+    priors: Array
+    sample_size: float
+    evidence: Evidence | None
+
+
+class _Checkpoint(NamedTuple):
+    parameters: Array
+    train_loss: float
+    least_margin: float
+    gain: float
+    carry: float
+    n_evaluations: int
+
+
+class Trial:
+    """Follows the path one checkpoint at a time, and judges each on the held-out rows."""
+
+    def __init__(self, problem: Problem, settings: Settings, design: Design, *, scaled: bool) -> None:
+        self.curves = Curves()
+        self.ended: Ending | None = None
+        self.scaled = scaled
+        self._problem, self._settings, self._design = problem, settings, design
+        self._checkpoints: list[_Checkpoint] = []
+        self._verdicts: dict[int, Verdict] = {}
+
+        evidence = problem.evidence
+        in_sweep = evidence.pairs if evidence and evidence.validation is None else None
+        runs = Runs(design, problem.loss, problem.targets, problem.weights, in_sweep)
+        start = np.zeros((*problem.priors.shape, design.size + 1), design.dtype)
+        start[..., -1] = problem.priors
+        self.stepper = STEPPERS[settings.method](
+            runs,
+            Spectrum(design),
+            start,
+            fit_intercept=settings.fit_intercept,
+            step_size=settings.step_size and settings.step_size * design.time_unit,
+        )
+        self._judge = evidence and Judge(
+            problem.loss,
+            evidence.targets,
+            self._intercepts(start, evidence),
+            evidence.weights,
+            evidence.sample_size,
+        )
+        # Without folds the only run is both the model and what is judged.
+        self._judged = slice(1 if len(start) > 1 else 0, None)
+        self._pull = -design.dual(self.stepper.point.gradient[self._judged, :, :-1])
+        self._end = self._end_time()
+        # A temperature makes up for a coarse choice of times. Without one, look more often.
+        self._growth = 2.0 if settings.calibrate and settings.method != "gd" else 2**0.5
+        self._record(self.stepper.point)
+        if self.stepper.spectrum.top == 0:
+            self.ended = Ending.CONVERGED
+
+    def step(self, max_evaluations: float) -> None:
+        """Go to the next checkpoint, and set ``ended`` if it should be the last."""
+        stepper = self.stepper
+        point = next(follow(stepper, self._end, self._growth, max_evaluations), None)
+        if point is not None:
+            self._record(point)
+        if self._end < inf and stepper.time >= stepper.reachable(self._end):
+            self.ended = Ending.TIME
+        elif point is None:
+            self.ended = Ending.MAX_ITER
+        elif self._end == inf:
+            self.ended = ending(
+                self.curves,
+                lambda: stepper.spectrum.bottom() * float(point.softness[0]),
+                can_see_to_the_end=stepper.spectrum.is_cheap and self._settings.method != "gd",
+            )
+            if not self.ended and stepper.time * self._design.resolution > 40:
+                self.ended = Ending.PRECISION
+
+    @property
+    def stop_index(self) -> int:
+        """The checkpoint that the fit would return now."""
+        if self._end < inf:
+            return len(self._checkpoints) - 1
+        return chosen_checkpoint(self.curves, one_standard_error=self._settings.stop == "1se")
+
+    @property
+    def held_out_scores(self) -> Array:
+        """The calibrated scores of the held-out pairs at the stop, as ``(pairs, outputs)``."""
+        return self._verdicts[self.stop_index].scores[0].T
+
+    def newest_model(self) -> tuple[Array, Array]:
+        """Return the coefficients and intercept at the newest checkpoint."""
+        coef, intercept = self._models(self._checkpoints[-1:])
+        return coef[0], intercept[0]
+
+    def path(self) -> FitPath:
+        """Return the record of the run so far."""
+        coef, intercept = self._models(self._checkpoints)
+        _, train_loss, margins, gains, _, n_iter = zip(*self._checkpoints, strict=True)
+        temperature = 1 / np.array(gains)
+        flat = coef.reshape(len(coef), -1)
+        peak = float(max(flat.max(), -flat.min())) or 1.0
+        norm = np.sqrt(inner(flat / peak, flat / peak), dtype=np.float64) * peak * temperature
+        times = np.array(self.curves.times) / self._design.time_unit
+        if self.ended == Ending.TIME and self._settings.method != "gd":
+            times[-1] = times[-1] if isinstance(self._settings.stop, str) else self._settings.stop
+        return FitPath(
+            times=times,
+            train_loss=np.array(train_loss),
+            held_out_loss=np.array(self.curves.held_out),
+            held_out_standard_error=np.array(self.curves.standard_errors),
+            temperature=temperature,
+            norm=norm,
+            margin=np.divide(margins, norm, np.zeros_like(norm), where=norm > 0),
+            coef=coef,
+            intercept=intercept,
+            n_iter=np.array(n_iter),
+            ended=self.ended or Ending.CALLBACK,
+            form=self._design.form,
+            scaled=self.scaled,
+        )
+
+    def _end_time(self) -> float:
+        if not isinstance(self._settings.stop, str):
+            return self._settings.stop * self._design.time_unit
+        # With nothing to judge by, stop where ridge would if scores had a prior variance of 4.
+        return inf if self._judge else 4 * self._problem.sample_size
+
+    def _models(self, checkpoints: list[_Checkpoint]) -> tuple[Array, Array]:
+        prior = self._problem.priors[0]
+        parameters = np.stack([each.gain * each.parameters for each in checkpoints])
+        parameters[..., -1] = 0
+        coef, intercept = self._design.linear_model(parameters)
+        start = self._checkpoints[0].parameters[:, -1]
+        moves = [each.gain * each.carry * (each.parameters[:, -1] - start) for each in checkpoints]
+        return coef, intercept + prior + moves
+
+    def _record(self, point: Point) -> None:
+        curves, verdict = self.curves, self._verdict(point)
+        if verdict and (self._end < inf or verdict.loss < min(curves.held_out, default=inf)):
+            # Only a new best can be chosen, and an older one only by the one-error rule.
+            if self._settings.stop != "1se":
+                self._verdicts.clear()
+            self._verdicts[len(curves.times)] = verdict
+        curves.times.append(self.stepper.time)
+        judged = point.loss[self._judged]
+        curves.training.append(float(judged.sum()) / len(judged))
+        curves.held_out.append(verdict.loss if verdict else nan)
+        curves.standard_errors.append(verdict.standard_error if verdict else nan)
+        gain, carry = (verdict.gain, verdict.carry) if verdict else (1.0, 1.0)
+        self._checkpoints.append(
+            _Checkpoint(
+                point.parameters[0].copy(),
+                float(point.loss[0]),
+                point.least_margin,
+                gain,
+                carry,
+                self.stepper.n_evaluations,
+            )
+        )
+
+    def _verdict(self, point: Point) -> Verdict | None:
+        evidence, parameters = self._problem.evidence, point.parameters
+        if evidence is None or self._judge is None:
+            return None
+        scores = point.held_out_scores
+        if evidence.validation is not None:
+            coef, intercept = self._design.linear_model(parameters[0])
+            scores = (evidence.validation @ coef.T + intercept).T.astype(scores.dtype, "C")[None]
+        if not self._settings.calibrate or self.stepper.time == 0:
+            return self._judge.score(scores)
+        alignment = float(np.vdot(self._pull, parameters[self._judged, :, :-1])) / len(self._pull)
+        return self._judge.calibrate(scores, self._intercepts(parameters, evidence), alignment)
+
+    @staticmethod
+    def _intercepts(parameters: Array, evidence: Evidence) -> Array:
+        return parameters[..., -1].T.take(evidence.pairs.runs, axis=1)[None]

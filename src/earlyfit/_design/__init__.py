@@ -1,0 +1,1 @@
+"""The forms of the data matrix, behind one interface."""

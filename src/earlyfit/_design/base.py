@@ -1,0 +1,132 @@
+"""What the loop may ask of a data matrix, whatever its form."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from earlyfit._design.threads import share
+from earlyfit._typing import Array
+
+Note = TypeVar("Note")
+Block = tuple[slice, Any]
+
+
+class Design(ABC):
+    """A centred and scaled matrix Z of rows, whose mean squared length is 1.
+
+    Parameters have shape ``(runs, outputs, size + 1)``: the coordinates of a weight vector w, in
+    whatever basis suits the form, then an intercept b. Scores ``Zw + b`` have shape
+    ``(runs, outputs, rows)``, so that work on a class or a run is work on contiguous memory.
+
+    Attributes
+    ----------
+    weights : array of shape (n_rows,)
+        Row weights, which sum to 1. They define the covariance ``Z' diag(weights) Z``.
+    size : int
+        The number of coordinates of w.
+    n_entries : int
+        How many stored numbers a sweep reads.
+    max_rank : int
+        A bound on the covariance's rank that is the same in every form.
+    time_unit : float
+        The time of descent on Z that equals one unit of time before Z was normalised.
+    resolution : float
+        The least eigenvalue of the covariance that rounding leaves meaningful.
+    """
+
+    form: str
+    dtype: np.dtype[Any]
+    weights: Array
+    size: int
+    n_entries: int
+    max_rank: int
+    time_unit: float
+    resolution: float
+
+    def sweep(
+        self, parameters: Array, visit: Callable[[slice, Array], tuple[Array, Note]]
+    ) -> tuple[Array, list[Note]]:
+        """Pass over the rows once, and apply the transposed design to what ``visit`` returns.
+
+        ``visit(rows, scores)`` gets each block's scores, which it may overwrite, possibly on
+        several threads at once. It returns an array r of the same shape and a note. The result
+        is ``(Z'r, sum of r)``, shaped like ``parameters``, and the notes in row order.
+        """
+        n_runs, n_outputs, _ = parameters.shape
+        n_vectors = n_runs * n_outputs
+        operand, bias = self._prepare(parameters.reshape(n_vectors, -1))
+
+        def work(blocks: Sequence[Block]) -> tuple[Array, list[Note]]:
+            total = np.zeros((n_vectors, self.size + 1), self.dtype)
+            notes = []
+            for rows, block in blocks:
+                scores = self._forward(operand, block)
+                scores += bias
+                per_row, note = visit(rows, scores.reshape(n_runs, n_outputs, -1))
+                per_row = per_row.reshape(n_vectors, -1)
+                self._add_backward(total, per_row, rows, block)
+                total[:, -1] += per_row.sum(axis=1)
+                notes.append(note)
+            return total, notes
+
+        (total, notes), *others = share(work, self._blocks(n_vectors))
+        for part, more_notes in others:
+            total += part
+            notes += more_notes
+        return self._finish(total).reshape(parameters.shape), notes
+
+    def scores(self, vectors: Array) -> Array:
+        """Return the scores, ``(vectors, rows)``, of parameters of shape ``(vectors, size + 1)``."""
+        operand, bias = self._prepare(vectors)
+        parts = [self._forward(operand, block) for _, block in self._blocks(len(vectors))]
+        return np.concatenate(parts, axis=1) + bias
+
+    def covariance_times(self, vectors: Array) -> Array:
+        """Apply the covariance to weight vectors of shape ``(vectors, size)``."""
+        parameters = np.zeros((len(vectors), 1, self.size + 1), self.dtype)
+        parameters[:, 0, :-1] = vectors
+        product, _ = self.sweep(
+            parameters, lambda rows, scores: (scores * self.weights[rows], None)
+        )
+        return product[:, 0, :-1]
+
+    @abstractmethod
+    def dual(self, vectors: Array) -> Array:
+        """Return u such that ``u @ v`` is the inner product of ``vectors`` with any other v."""
+
+    @abstractmethod
+    def random_directions(self, count: int) -> Array:
+        """Return the covariance times fixed random vectors, the same ones in every form."""
+
+    @abstractmethod
+    def eigenpairs(self) -> tuple[Array, Array]:
+        """Return the covariance's resolved eigenvalues, falling, and orthonormal eigenvectors."""
+
+    @abstractmethod
+    def linear_model(self, parameters: Array) -> tuple[Array, Array]:
+        """Return coefficients and intercepts, in the units of the user's X."""
+
+    @abstractmethod
+    def _blocks(self, n_vectors: int) -> list[Block]: ...
+
+    @abstractmethod
+    def _prepare(self, vectors: Array) -> tuple[Array, Array]:
+        """Return what ``_forward`` multiplies by, and the column to add to its result."""
+
+    @abstractmethod
+    def _forward(self, operand: Array, block: Any) -> Array: ...
+
+    @abstractmethod
+    def _add_backward(self, total: Array, per_row: Array, rows: slice, block: Any) -> None: ...
+
+    def _finish(self, total: Array) -> Array:
+        return total
+
+
+def resolved_eigenpairs(symmetric: Array, resolution: float) -> tuple[Array, Array]:
+    """Return the eigenvalues above ``resolution``, falling, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(symmetric.astype(np.float64, copy=False))
+    kept = np.flatnonzero(values > resolution)[::-1]
+    return values[kept], vectors.T[kept]

@@ -1,0 +1,205 @@
+"""Weighted column statistics, and the centring and scaling that follow from them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from earlyfit._design.products import even_slices
+from earlyfit._typing import Array, Matrix
+
+_BLOCK_ENTRIES = 2**17
+_ALIKE_VARIANCE_RATIO = 2.0
+_HUGE_LENGTH_RATIO = 8
+_ORDINARY_KURTOSIS = 10
+_DAMPING_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The map from a stored row x to the design's row ``(x - centre) * multiplier``.
+
+    The stored matrix is the user's divided by ``unit``. ``variance`` is that of the design's
+    columns, and sums to 1 unless all are constant.
+    """
+
+    centre: Array
+    multiplier: Array
+    variance: Array
+    unit: Array
+    time_unit: float
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A matrix, with the moments of its columns about their means or about zero.
+
+    Attributes
+    ----------
+    matrix, unit
+        The user's X is ``matrix * unit``. Units are 1 unless squares would overflow or vanish.
+    variance, spread
+        The second moment, and the fourth root of the fourth. Both are 0 in a constant column.
+    """
+
+    matrix: Matrix
+    weights: Array
+    unit: Array
+    centred: bool
+    centre: Array
+    variance: Array
+    spread: Array
+
+    @classmethod
+    def measure(cls, X: Matrix, weights: Array, *, centred: bool) -> "Columns":
+        """Measure X under positive row weights, in float64, without changing it."""
+        low, high = _column_range(X)
+        peak = np.maximum(-low, high)
+        unit = np.ones_like(peak)
+        safe = float(np.finfo(X.dtype).max) ** (1 / 5)
+        if peak.max() > safe or ((peak > 0) & (peak < 1 / safe)).any():
+            # Powers of two divide exactly.
+            unit = np.ldexp(1.0, np.frexp(peak)[1] - 1)
+            X, low, high, peak = _divide_columns(X, unit), low / unit, high / unit, peak / unit
+        reach = high - low if centred else peak
+        # A column that differs only in its last bit or two holds rounding errors, not data.
+        varies = reach > 2 * np.finfo(X.dtype).eps * peak
+        reach = np.where(varies, reach, 1.0)
+        weights = weights / weights.sum()
+        moments = _sparse_moments if sp.issparse(X) else _dense_moments
+        centre, second, fourth = moments(X, weights, reach, centred)
+        reach *= varies & (second > 0)
+        spread = np.sqrt(np.sqrt(np.maximum(fourth, second**2))) * reach
+        return cls(X, weights, unit, centred, centre, second * reach**2, spread)
+
+    def as_given(self) -> Scaling:
+        """Keep the columns' relative sizes."""
+        varies = self.variance > 0
+        largest = float(self.unit[varies].max(initial=0.0)) or 1.0
+        return self._normalised(np.where(varies, self.unit, 0.0) / largest, largest)
+
+    def rescaled(self) -> Scaling:
+        """Divide each column by its spread, which inflates a rare column less than its deviation."""
+        multiplier = np.zeros_like(self.spread)
+        return self._normalised(np.divide(1, self.spread, out=multiplier, where=self.spread > 0), 1)
+
+    def differ_in_size(self) -> bool:
+        """Say whether rescaling is a real choice: is the spread of log variances large?"""
+        varies = self.variance > 0
+        if not varies.any():
+            return False
+        sizes = np.log(self.variance[varies]) + 2 * np.log(self.unit[varies])
+        sizes -= sizes.mean()
+        bound = np.log(_ALIKE_VARIANCE_RATIO)
+        return bool(sizes.std() > bound / 2 or np.abs(sizes).max() > 3 * bound)
+
+    def damp_huge_rows(self) -> tuple["Columns", Array]:
+        """Weigh down rows far longer than the rest, so that a few cannot rule a mean.
+
+        A row of length r gets the factor ``min(1, 8 q / r)²``, where q is the upper quartile of
+        the lengths after rescaling. Return the columns under the new weights, and the factors.
+        """
+        damping = np.ones_like(self.weights)
+        varies = self.variance > 0
+        kurtosis = (self.spread[varies] ** 2 / self.variance[varies]) ** 2
+        if kurtosis.sum() <= _ORDINARY_KURTOSIS * len(kurtosis):
+            return self, damping
+        robust = self
+        for _ in range(_DAMPING_ROUNDS):
+            squares = robust._squared_lengths(robust.rescaled())
+            quartile = 3 * (len(squares) - 1) // 4
+            limit = _HUGE_LENGTH_RATIO**2 * float(np.partition(squares, quartile)[quartile])
+            update = limit / np.maximum(squares, limit, dtype=np.float64) if limit else damping
+            if (np.abs(np.log(update / damping)) < 0.5).all():
+                break
+            damping = update
+            # Fourth moments need the factor twice.
+            robust = self._reweighted(damping**2)
+        if robust is self:
+            return self, damping
+        damped = self._reweighted(damping)
+        floor = np.sqrt(damped.variance)
+        return replace(damped, spread=np.maximum(robust.spread, floor) * (floor > 0)), damping
+
+    def _reweighted(self, factors: Array) -> "Columns":
+        columns = Columns.measure(self.matrix, self.weights * factors, centred=self.centred)
+        return replace(columns, unit=self.unit * columns.unit)
+
+    def _squared_lengths(self, scaling: Scaling) -> Array:
+        """Return the squared length of each of the design's rows."""
+        X, factors = self.matrix, scaling.multiplier**2
+        if sp.issparse(X):
+            centre = self.centre[X.indices]
+            change = _with_values(X, X.data * (X.data - 2 * centre))
+            return np.maximum(change @ factors + self.centre**2 @ factors, 0)
+        centre, factors = self.centre.astype(X.dtype), factors.astype(X.dtype)
+        return np.concatenate([np.square(X[rows] - centre) @ factors for rows in _blocks(X)])
+
+    def _normalised(self, multiplier: Array, left_out: float) -> Scaling:
+        variance = self.variance * multiplier**2
+        total = float(variance.sum()) or 1.0
+        time_unit = min(max(total * left_out * left_out, 1e-280), 1e280)
+        return Scaling(self.centre, multiplier / total**0.5, variance / total, self.unit, time_unit)
+
+
+def _blocks(X: Array) -> list[slice]:
+    return even_slices(len(X), max(_BLOCK_ENTRIES // X.shape[1], 16))
+
+
+def _with_values(X: Matrix, values: Array) -> Matrix:
+    return sp.csr_array((values, X.indices, X.indptr), shape=X.shape)
+
+
+def _divide_columns(X: Matrix, divisor: Array) -> Matrix:
+    if sp.issparse(X):
+        return _with_values(X, (X.data / divisor[X.indices]).astype(X.dtype))
+    return X / divisor.astype(X.dtype)
+
+
+def _column_range(X: Matrix) -> tuple[Array, Array]:
+    if not sp.issparse(X):
+        return X.min(axis=0).astype(np.float64), X.max(axis=0).astype(np.float64)
+    full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    low = np.where(full, np.inf, 0).astype(X.dtype)
+    high = -low
+    np.minimum.at(low, X.indices, X.data)
+    np.maximum.at(high, X.indices, X.data)
+    return low.astype(np.float64), high.astype(np.float64)
+
+
+def _dense_moments(X: Array, weights: Array, reach: Array, centred: bool) -> tuple[Array, ...]:
+    """Return the centre, and the second and fourth moments about it in units of ``reach``."""
+    blocks, weights = _blocks(X), weights.astype(X.dtype)
+    centre, first, second, fourth = np.zeros((4, X.shape[1]))
+    if centred:
+        for rows in blocks:
+            centre += weights[rows] @ X[rows]
+    rough_centre, shrink = centre.astype(X.dtype), (1 / reach).astype(X.dtype)
+    for rows in blocks:
+        powers = X[rows] - rough_centre
+        powers *= shrink
+        first += weights[rows] @ powers
+        second += weights[rows] @ np.square(powers, out=powers)
+        fourth += weights[rows] @ np.square(powers, out=powers)
+    if not centred:
+        return centre, second, fourth
+    # The first moment is what rounding left out of the rough centre.
+    return rough_centre + first * reach, np.maximum(second - first**2, 0), fourth
+
+
+def _sparse_moments(X: Matrix, weights: Array, reach: Array, centred: bool) -> tuple[Array, ...]:
+    """Do the same from the stored entries, then add the zeros' share."""
+    columns = X.indices.astype(np.intp)
+    entry_weights = np.repeat(weights, np.diff(X.indptr))
+
+    def total(values: Array) -> Array:
+        return np.bincount(columns, values, X.shape[1]).astype(np.float64, copy=False)
+
+    centre = total(entry_weights * X.data) * centred
+    full = np.bincount(columns, minlength=X.shape[1]) == X.shape[0]
+    zeros_weight = np.where(full, 0, np.maximum(1 - total(entry_weights), 0))
+    squares = np.square((X.data - centre[columns]) / reach[columns])
+    zeros_square = np.square(centre / reach)
+    weighted = entry_weights * squares
+    second = total(weighted) + zeros_weight * zeros_square
+    return centre, second, total(weighted * squares) + zeros_weight * zeros_square**2

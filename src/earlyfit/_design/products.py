@@ -1,0 +1,62 @@
+"""Products of a dense block of rows with a few vectors, cut to the size BLAS does best."""
+
+import numpy as np
+
+from earlyfit._typing import Array
+
+# Up to this many multiplications OpenBLAS skips repacking its operands, which for thin products
+# is two thirds of the time.
+_UNPACKED_PRODUCT = 1_000_000
+_LEAST_TILE_ROWS = 24
+_BLOCK_ENTRIES = 2**20
+_BLOCK_SCORES = 2**17
+_LEAST_BLOCK_ROWS = 256
+
+
+def row_blocks(n_rows: int, n_columns: int, n_vectors: int = 1) -> list[slice]:
+    """Cut rows into equal blocks that stay in cache, with their scores, between two products."""
+    most = max(_LEAST_BLOCK_ROWS, min(_BLOCK_ENTRIES // n_columns, _BLOCK_SCORES // n_vectors))
+    return even_slices(n_rows, most)
+
+
+def even_slices(length: int, most: int) -> list[slice]:
+    """Cover ``range(length)`` with the fewest, nearly equal slices of at most ``most`` items."""
+    count = -(-length // max(most, 1))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def _tiles(block: Array, n_vectors: int) -> Array | None:
+    """View the leading rows as a stack of tiles, or return None if one product is better."""
+    n_rows, n_columns = block.shape
+    tile_rows = _UNPACKED_PRODUCT // (n_vectors * n_columns) // 8 * 8
+    if n_vectors == 1 or not _LEAST_TILE_ROWS <= tile_rows < n_rows:
+        return None
+    return block[: n_rows - n_rows % tile_rows].reshape(-1, tile_rows, n_columns)
+
+
+def _by_tile(per_row: Array, tiles: Array) -> Array:
+    n_tiles, tile_rows, _ = tiles.shape
+    return per_row[:, : n_tiles * tile_rows].reshape(-1, n_tiles, tile_rows).swapaxes(0, 1)
+
+
+def forward(vectors: Array, block: Array) -> Array:
+    """Return ``vectors @ block.T``."""
+    tiles = _tiles(block, len(vectors))
+    if tiles is None:
+        return vectors @ block.T
+    scores = np.empty((len(vectors), len(block)), block.dtype)
+    covered = tiles.shape[0] * tiles.shape[1]
+    np.matmul(vectors, tiles.swapaxes(1, 2), out=_by_tile(scores, tiles))
+    np.matmul(vectors, block[covered:].T, out=scores[:, covered:])
+    return scores
+
+
+def backward(per_row: Array, block: Array) -> Array:
+    """Return ``per_row @ block``."""
+    tiles = _tiles(block, len(per_row))
+    if tiles is None:
+        return per_row @ block
+    covered = tiles.shape[0] * tiles.shape[1]
+    total = (_by_tile(per_row, tiles) @ tiles).sum(axis=0)
+    total += per_row[:, covered:] @ block[covered:]
+    return total

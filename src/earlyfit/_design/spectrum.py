@@ -1,0 +1,124 @@
+"""What the loop needs to know of the covariance's eigenvalues, found only when asked for.
+
+Nothing here sees a label, so every run may share it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from earlyfit._design.base import Design, resolved_eigenpairs
+from earlyfit._typing import Array
+
+CHEAP_RANK = 256  # up to here a whole eigendecomposition costs about as much as one fit
+_LARGEST_RANK = 4096
+_LARGEST_BASIS_ENTRIES = 2**25
+_PARTIAL_RANKS = (32, 256)
+_ROUGH_STEPS = 3
+_THOROUGH_STEPS = 24
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Leading eigenvalues, their eigenvectors and those vectors' duals, all in float64.
+
+    ``rest`` estimates the largest eigenvalue that the basis leaves out.
+    """
+
+    values: Array
+    vectors: Array
+    duals: Array
+    rest: float
+
+
+class Spectrum:
+    """Lazy estimates of a design's spectrum, the same in every form.
+
+    Attributes
+    ----------
+    top : float
+        The largest eigenvalue, roughly and from below. It is 0 if every column is constant.
+    top_vector : array of shape (size,)
+        Its eigenvector, as roughly.
+    ranks : list of int
+        The sizes of basis on offer, rising. The last is the whole spectrum, if that is affordable.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._bases: dict[int, Basis] = {}
+        self.is_cheap = design.max_rank <= CHEAP_RANK
+        values, _, self.top_vector = _lanczos(design, _ROUGH_STEPS)
+        self.top = float(values[-1])
+        partial = [] if self.is_cheap else [k for k in _PARTIAL_RANKS if 4 * k < design.max_rank]
+        self.ranks = [k for k in partial if k * design.size <= _LARGEST_BASIS_ENTRIES]
+        if design.size <= _LARGEST_RANK:
+            self.ranks.append(design.max_rank)
+
+    @cached_property
+    def _ritz_values(self) -> Array:
+        values, shares, _ = _lanczos(self._design, _THOROUGH_STEPS)
+        # The start holds each true direction in proportion to its eigenvalue squared, and
+        # directions outside the span of the rows only through rounding.
+        real = (values > self._design.resolution) & (shares > 1e-4 * values**2)
+        real[-1] = True
+        return values[real]
+
+    @property
+    def accurate_top(self) -> float:
+        """The largest eigenvalue, to many digits unless its neighbours are very close."""
+        return float(self._ritz_values[-1])
+
+    def bottom(self) -> float:
+        """Return the least eigenvalue above zero: exact if affordable, else Lanczos's estimate."""
+        if self.is_cheap or self._design.max_rank in self._bases:
+            return float(self.basis(self._design.max_rank).values[-1])
+        return float(self._ritz_values[0])
+
+    def basis(self, rank: int) -> Basis:
+        """Return the ``rank`` leading eigenpairs, or fewer if the others are lost in rounding."""
+        if rank not in self._bases:
+            design = self._design
+            whole = rank == design.max_rank
+            values, vectors = design.eigenpairs() if whole else _leading_eigenpairs(design, rank)
+            rest = 0.0 if whole or len(values) < rank else float(values[-1])
+            self._bases[rank] = Basis(values, vectors, design.dual(vectors), rest)
+        return self._bases[rank]
+
+
+def _lanczos(design: Design, n_steps: int) -> tuple[Array, Array, Array]:
+    """Return Ritz values, rising, the start's squared share in each, and the top Ritz vector."""
+    vector = design.random_directions(1)[0].astype(np.float64)
+    vectors, duals = np.zeros((2, n_steps, design.size))
+    projected = np.zeros((n_steps, n_steps))
+    floor = 0.0
+    for step in range(n_steps):
+        dual = design.dual(vector.astype(design.dtype))
+        square = vector @ dual
+        if square <= floor:
+            break
+        vectors[step], duals[step] = vector / square**0.5, dual / square**0.5
+        vector = design.covariance_times(vectors[step : step + 1])[0].astype(np.float64)
+        projected[step] = overlaps = duals @ vector
+        floor = 100 * design.resolution * (overlaps @ overlaps)
+        vector -= overlaps @ vectors
+        vector -= (duals @ vector) @ vectors
+    values, rotation = np.linalg.eigh(projected)
+    return values, rotation[0] ** 2, rotation[:, -1] @ vectors
+
+
+def _leading_eigenpairs(design: Design, rank: int) -> tuple[Array, Array]:
+    """Run two rounds of subspace iteration from a random start, then Rayleigh-Ritz."""
+
+    def orthonormal(vectors: Array) -> Array:
+        vectors = vectors.astype(np.float64)
+        inner = design.dual(vectors) @ vectors.T
+        squares, rotation = resolved_eigenpairs(inner, 10 * design.resolution * inner.trace())
+        return rotation @ vectors / np.sqrt(squares)[:, None]
+
+    vectors = orthonormal(design.random_directions(rank))
+    vectors = orthonormal(orthonormal(design.covariance_times(vectors)))
+    projected = design.dual(vectors) @ design.covariance_times(vectors).T
+    values, rotation = resolved_eigenpairs(projected, design.resolution)
+    return values, rotation @ vectors

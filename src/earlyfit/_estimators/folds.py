@@ -1,0 +1,110 @@
+"""Turn ``cv`` and ``groups`` into weights: what each fold trains on, and what it holds out."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from earlyfit._estimators.sample import Sample
+from earlyfit._typing import Array, Matrix
+
+_AUTO_FOLDS = 5
+_MOST_REPEATS = 3
+_ROWS_WORTH_REPEATING = 1200  # held-out scores, over all repeats and outputs
+_ENOUGH_ROWS = 1500
+_ENOUGH_OUTSIDE_LARGEST_CLASS = 100
+
+
+class Folds(NamedTuple):
+    """Weights of shape ``(folds, cells)``."""
+
+    training: Array
+    held_out: Array
+
+
+def make_folds(
+    cv: Any, sample: Sample, X: Matrix, y: Array, groups: Array | None, seed: int
+) -> Folds:
+    """Return the folds. ``X``, ``y`` and ``groups`` are the user's, for a splitter to see."""
+    if not isinstance(cv, str | Integral):
+        return _given_folds(check_cv(cv).split(X, y, groups), sample, groups)
+    n_folds = _AUTO_FOLDS if isinstance(cv, str) else int(cv)
+    n_repeats, n_used = _auto_plan(sample) if isinstance(cv, str) else (1, n_folds)
+    if groups is not None:
+        groups = groups[sample.rows]
+        n_groups = len(np.unique(groups))
+        if n_groups < (2 if isinstance(cv, str) else n_folds):
+            raise ValueError(
+                f"Holding out whole groups in {n_folds} folds needs more than the {n_groups} "
+                "group(s) given. Lower cv, or give more groups, or a validation set."
+            )
+        # One fold of whole groups may be far from a fair sample.
+        n_used = n_folds
+    rng = np.random.default_rng(seed)
+    deals = [_deal(sample, groups, n_folds, rng)[:n_used] for _ in range(n_repeats)]
+    held_out = np.concatenate(deals)
+    training = sample.weights - held_out
+    training[training < 1e-12 * sample.weights] = 0
+    return Folds(training, held_out)
+
+
+def _auto_plan(sample: Sample) -> tuple[int, int]:
+    """Return the repeats, and how many folds of each to run: many on small data, one on large."""
+    sizes = np.bincount(sample.labels, sample.counts)
+    n_rows, n_outputs = sizes.sum(), 1 if len(sizes) == 2 else len(sizes)
+    n_repeats = int(np.clip(_ROWS_WORTH_REPEATING // (n_rows * n_outputs), 1, _MOST_REPEATS))
+    share = max(_ENOUGH_ROWS / n_rows, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
+    return n_repeats, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
+
+
+def _deal(sample: Sample, groups: Array | None, n_folds: int, rng: np.random.Generator) -> Array:
+    """Return the weight that each fold holds out of each cell, for one shuffle."""
+    n_cells = len(sample.labels)
+    if groups is None:
+        cells, weights, units = np.arange(n_cells), sample.weights, sample.patterns
+    else:
+        cells, weights, units = sample.row_cells, sample.row_weights, groups
+    folds = _deal_units(units, sample.labels[cells], n_folds, rng)
+    held_out = np.bincount(folds * n_cells + cells, weights, n_folds * n_cells)
+    held_out = held_out.reshape(n_folds, n_cells)
+    several = np.flatnonzero(sample.counts > 1)
+    if groups is None and len(several):
+        shares = rng.multinomial(sample.counts[several], np.full(n_folds, 1 / n_folds)).T
+        held_out[:, several] = shares / sample.counts[several] * sample.weights[several]
+    return held_out
+
+
+def _deal_units(units: Array, labels: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """Deal the units out like cards, one class after another, and return each item's fold."""
+    if (units[1:] > units[:-1]).all():
+        firsts = unit_of_item = np.arange(len(units))
+    else:
+        _, firsts, unit_of_item = np.unique(units, return_index=True, return_inverse=True)
+    # In order of first appearance, so that the units' names do not matter.
+    order = rng.permutation(np.argsort(firsts, kind="stable"))
+    order = order[np.argsort(labels[firsts[order]], kind="stable")]
+    folds = np.empty_like(order)
+    folds[order] = np.arange(len(order)) % n_folds
+    return folds[unit_of_item]
+
+
+def _given_folds(splits: Any, sample: Sample, groups: Array | None) -> Folds:
+    training, held_out = [], []
+    for number, (train, test) in enumerate(splits):
+        try:
+            training.append(sample.cell_weights(np.asarray(train)))
+            held_out.append(sample.cell_weights(np.asarray(test)))
+        except IndexError as error:
+            raise ValueError(
+                f"Split {number} of cv must be two non-empty arrays of indices into the "
+                f"{sample.n_user_rows} rows of X: {error}"
+            ) from error
+        if groups is not None and np.isin(groups[test], groups[train]).any():
+            raise ValueError(
+                f"Split {number} of cv has a group on both sides. Use cv='auto', an integer, or a "
+                "splitter that respects groups, such as StratifiedGroupKFold."
+            )
+    if not training:
+        raise ValueError("cv gave no splits. If it is a generator, pass a list of its splits.")
+    return Folds(np.array(training), np.array(held_out))

@@ -1,0 +1,43 @@
+"""Checks of user input that more than one public name needs."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from earlyfit._typing import Array, Matrix
+
+MATRIX_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+def canonical(X: Matrix) -> Matrix:
+    """Return a checked X with contiguous rows, or as CSR with sorted, distinct entries."""
+    if not sp.issparse(X):
+        return np.ascontiguousarray(X)
+    X = sp.csr_array(X)
+    if not X.has_canonical_format:
+        # This sorts in place, and the arrays may be the user's.
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def one_per_row(values: Any, n_rows: int, name: str, dtype: Any = None) -> Array:
+    """Return ``values`` as a finite vector with one entry for each row."""
+    vector = check_array(values, ensure_2d=False, dtype=dtype, input_name=name)
+    if vector.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {vector.shape}. Give one value per row: ({n_rows},).")
+    return vector
+
+
+def row_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Array:
+    """Return float64 weights, none negative and not all zero."""
+    if values is None:
+        return np.ones(n_rows)
+    weights = one_per_row([values] * n_rows if np.isscalar(values) else values, n_rows, name, "f8")
+    if weights.min() < 0:
+        raise ValueError(f"{name} has negative values. Use weights of 0 or more.")
+    if weights.max() == 0:
+        raise ValueError(f"Every {name} is zero. Give at least one row a non-zero weight.")
+    return weights
