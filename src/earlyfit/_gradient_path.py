@@ -22,7 +22,11 @@ from earlyfit._design.threads import block_threads
 from earlyfit._typing import Array, Matrix
 from earlyfit._validation import MATRIX_CHECKS, canonical
 
-LOSSES: dict[str, type[Loss]] = {"logistic": Logistic, "exponential": Exponential, "squared": Squared}
+LOSSES: dict[str, type[Loss]] = {
+    "logistic": Logistic,
+    "exponential": Exponential,
+    "squared": Squared,
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,9 @@ def gradient_path(
     columns = Columns.measure(X, np.ones(n_rows), centred=False)
     scaling = columns.as_given()
     # The Gram form pays for each look at the coefficients with a product with X.
-    design = rows_design(columns, scaling) if until else cheapest_design(columns, scaling, n_outputs)
+    design = (
+        rows_design(columns, scaling) if until else cheapest_design(columns, scaling, n_outputs)
+    )
     origin = np.zeros((n_outputs, X.shape[1]), X.dtype)
     if start is not None:
         origin = _checked_start(start, shape, X.dtype).reshape(origin.shape)

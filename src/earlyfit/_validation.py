@@ -11,6 +11,18 @@ from earlyfit._typing import Array, Matrix
 MATRIX_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
+def is_plain(X: Any, y: Any) -> bool:
+    """Say whether X and y already are what scikit-learn's conversions would make of them."""
+    return (
+        type(X) is type(y) is np.ndarray
+        and X.dtype in MATRIX_CHECKS["dtype"]
+        and y.dtype.kind in "biu"
+        and X.ndim == 2
+        and X.size > 0
+        and y.shape == X.shape[:1]
+    )
+
+
 def canonical(X: Matrix) -> Matrix:
     """Return a checked X with contiguous rows, or as CSR with sorted, distinct entries."""
     if not sp.issparse(X):

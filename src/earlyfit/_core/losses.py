@@ -5,6 +5,7 @@ among its value and its first two derivatives. Every derivative is free of cance
 training loss of 1e-7, ``p - y`` would round to zero in float32.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -58,8 +59,9 @@ class Logistic(ClassLoss):
     def __init__(self, scores: Array, targets: Array) -> None:
         self._targets = targets
         self._margins = scores * targets
-        self._odds = np.exp(np.minimum(self._margins, _LARGEST_EXPONENT[scores.dtype]))
-        self._wrong = 1 / (1 + self._odds)
+        self._odds = np.minimum(self._margins, _LARGEST_EXPONENT[scores.dtype])
+        np.exp(self._odds, out=self._odds)
+        self._wrong = np.reciprocal(self._odds + 1)
 
     @staticmethod
     def curvature_at_zero(n_outputs: int) -> float:
@@ -67,8 +69,9 @@ class Logistic(ClassLoss):
 
     def value(self) -> Array:
         margins = self._margins[:, 0]
-        size = np.minimum(np.abs(margins), _LARGEST_EXPONENT[margins.dtype])
-        return np.log1p(np.exp(-size)) - np.minimum(margins, 0)
+        # Where the odds of a wrong row underflow, the loss is its margin to the last digit.
+        limit = _LARGEST_EXPONENT[margins.dtype]
+        return np.maximum(np.log1p(1 / np.maximum(self._odds[:, 0], math.exp(-limit))), -margins)
 
     def slope(self, weights: Array) -> Array:
         slope = self._wrong * weights

@@ -54,7 +54,7 @@ class FitPath:
     scaled: bool
 
     def model_at(self, time: float) -> tuple[Array, Array, float]:
-        """Return the coefficients, intercept and temperature, linear in ln τ between checkpoints."""
+        """Return coefficients, intercept and temperature, linear in ln τ between checkpoints."""
         times = self.times
         if not 0 <= time <= times[-1] * (1 + 1e-12):
             raise ValueError(

@@ -1,6 +1,5 @@
 """Several descents on one design, moved together as the columns of one product."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,7 @@ class HeldOut(NamedTuple):
     rows: Array
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """Everything that one sweep tells of the runs at one time. Arrays have one entry per run.
 
     Attributes
@@ -91,7 +89,9 @@ class Runs:
             sums = np.zeros((4, n_runs))
             sums[0] = np.vecdot(loss.value(), weights[:, 0])
             pairs = slice(*self._held_out.rows.searchsorted((rows.start, rows.stop)))
-            held_out = scores[self._held_out.runs[pairs], :, self._held_out.rows[pairs] - rows.start]
+            held_out = scores[
+                self._held_out.runs[pairs], :, self._held_out.rows[pairs] - rows.start
+            ]
             margin = loss.margins()[0].min() if isinstance(loss, ClassLoss) else np.nan
             weighted = scores * weights
             sums[1] = inner(weighted, scores)
@@ -116,6 +116,28 @@ class Runs:
             bent_probe=products[n_runs:],
             probe_curvature=probe_curvature,
         )
+
+    def hessians(self, parameters: Array, chosen: Array, vectors: Array) -> Array:
+        """Return the chosen runs' Hessians in a basis of ``vectors``, each ``(size + 1,)``.
+
+        The basis of a run's parameters is every vector for the first output, then for the second.
+        """
+        n_runs, n_outputs, n_vectors = len(chosen), parameters.shape[1], len(vectors)
+        # The vectors ride through the sweep as extra runs.
+        extra = np.resize(vectors, (-(-n_vectors // n_outputs), *parameters.shape[1:]))
+        units = np.eye(n_outputs, dtype=parameters.dtype)[:, :, None]
+
+        def visit(rows: slice, both: Array) -> tuple[Array, Array]:
+            scores, weights = both[:n_runs], self.weights[chosen, :, rows]
+            features = both[n_runs:].reshape(-1, both.shape[-1])[:n_vectors]
+            loss = self._loss_at(rows, scores)
+            bent = (loss.bend(np.broadcast_to(unit, scores.shape)) * weights for unit in units)
+            parts = [(each[:, :, None] * features) @ features.T for each in bent]
+            return both, np.stack(parts, axis=3)
+
+        both = np.concatenate([parameters[chosen], extra], dtype=parameters.dtype)
+        total = np.sum(self.design.sweep(both, visit)[1], axis=0, dtype=np.float64)
+        return total.reshape(n_runs, n_outputs * n_vectors, -1)
 
     def _loss_at(self, rows: slice, scores: Array) -> Loss:
         if self._offsets is not None:

@@ -10,16 +10,14 @@ from itertools import repeat
 
 import numpy as np
 
-from earlyfit._core.metric import Metric, Slowing
+from earlyfit._core.metric import Ladder, Metric
 from earlyfit._core.runs import Point, Runs, inner
 from earlyfit._design.spectrum import Spectrum
 from earlyfit._typing import Array
 
-_CURVATURE_SAFETY = 1.3
-_STAGE_REACH = 0.96  # s stages are stable for hβ up to a little more than this times s²
-# A slowed direction still decays by this many factors of e within the step.
-_SETTLING = 6.0
+_CURVATURE_SAFETY = 1.25
 _LOSS_TOLERANCE = 1e-4
+_LARGEST_FIRST_LEAD = 8.0
 
 
 class Stepper(ABC):
@@ -58,7 +56,9 @@ class Stepper(ABC):
         """Repeat ``move = momentum * move - rate * P∇f`` and ``w += move``, and return w."""
         parameters, move = self.point.parameters.copy(), None
         for momentum, rate in stages:
-            gradient = self.point.gradient.copy() if move is None else self.runs.gradient(parameters)
+            gradient = (
+                self.point.gradient.copy() if move is None else self.runs.gradient(parameters)
+            )
             change = metric.apply(gradient)
             change *= rate
             if move is not None:
@@ -127,24 +127,31 @@ class Chebyshev(Stepper):
         step_size: float | None,
     ) -> None:
         super().__init__(runs, spectrum, fit_intercept=fit_intercept)
-        n_runs, n_outputs, _ = start.shape
-        direction = np.append(spectrum.top_vector, 0.5 * self._intercept_rate**0.5)
+        n_outputs = start.shape[1]
+        direction = np.append(spectrum.top_vector, 0)
         self._probe = np.empty_like(start)
         self._probe[:] = np.cos(2.4 * np.arange(n_outputs))[:, None] * direction
         self.point = runs.survey(start, self._probe)
         curvature = runs.loss.curvature_at_zero(n_outputs) * runs.total_weight[0]
-        self.first_step = step_size or 1 / (curvature * (spectrum.top or 1))
+        top = spectrum.top or 1
+        # Among many classes curvature soon grows, and a step of 1/β could put a row's own class
+        # this far ahead at once.
+        lead = min(n_outputs, 1 / top)
+        self.first_step = step_size or min(1, _LARGEST_FIRST_LEAD / lead) / (curvature * top)
         self._rounding = np.finfo(start.dtype).eps * self.point.loss
-        self._tiers = np.zeros(n_runs, np.intp)
-        # For each tier, the stages per step past which the next basis is worth its cost.
-        self._stage_limits = np.array([4 + rank**0.5 / 2 for rank in spectrum.ranks] + [np.inf])
+        self._ladder = Ladder(runs, spectrum, n_outputs, self._intercept_rate)
 
     def advance(self, time: float, budget: float) -> bool:
         step = time - self.time
-        metric = self._metric(step)
-        curvature = self._power_iteration(metric)
-        reach = step * _CURVATURE_SAFETY * curvature
-        n_stages = np.ceil(np.sqrt(np.maximum(reach / _STAGE_REACH - 0.4, 1)))
+        while True:
+            metric = self._ladder.metric(self.point, step)
+            curvature, probe = self._power_iteration(metric)
+            # s stages are stable for hβ up to s² + 1/4, and a little more.
+            reach = np.maximum(step * _CURVATURE_SAFETY * curvature - 0.25, 1)
+            n_stages = np.ceil(np.sqrt(reach)).astype(np.intp)
+            if not self._ladder.climb(n_stages):
+                break
+        self._probe = probe
         n_pieces = np.ones_like(n_stages)
         ceiling = self.point.loss * (1 + _LOSS_TOLERANCE) + self._rounding
         while (cost := (n_stages * n_pieces).max()) <= budget:
@@ -155,56 +162,45 @@ class Chebyshev(Stepper):
             unstable = ~(point.loss <= ceiling)
             if not unstable.any():
                 self.point, self.time = point, time
-                self._tiers += n_stages > self._stage_limits[self._tiers]
                 return True
             # The flow never raises the loss, so the curvature was larger than measured.
             n_pieces[unstable] *= 2
         return False
 
-    def _metric(self, step: float) -> Metric:
-        """Return P for this step. A run of tier t uses the t-th basis, or none if t is 0."""
-        rates = np.full(len(self._tiers), self._intercept_rate)
-        slowings = []
-        for tier in sorted(set(self._tiers.tolist()) - {0}):
-            basis = self.spectrum.basis(self.spectrum.ranks[tier - 1])
-            wanted = _SETTLING / np.maximum(step * self.point.softness, 1e-300)
-            ceilings = np.where(self._tiers == tier, np.maximum(wanted, basis.rest), 1.0)
-            rates = np.minimum(rates, ceilings)
-            if ceilings.min() < basis.values[0]:
-                slowings.append(Slowing.below(basis, ceilings))
-        return Metric(rates[:, None], tuple(slowings))
-
-    def _power_iteration(self, metric: Metric) -> Array:
-        """Return each run's top eigenvalue of PH, from below, and improve the probe v."""
+    def _power_iteration(self, metric: Metric) -> tuple[Array, Array]:
+        """Return each run's top eigenvalue of PH, from below, and a better probe v."""
         bent = self.point.bent_probe
         probe = metric.apply(bent.copy())
         square = inner(self.runs.design.dual(bent[..., :-1]), probe[..., :-1]).astype(np.float64)
         square += np.vecdot(bent[..., -1], probe[..., -1])
         alive = np.minimum(square, self.point.probe_curvature) > 1e-30
-        curvature = np.divide(square, self.point.probe_curvature, np.zeros_like(square), where=alive)
+        curvature = np.divide(
+            square, self.point.probe_curvature, np.zeros_like(square), where=alive
+        )
         length = np.sqrt(square * curvature, np.ones_like(square), where=alive)
         probe *= (1 / length).astype(probe.dtype)[:, None, None]
-        self._probe = probe if alive.all() else np.where(alive[:, None, None], probe, self._probe)
-        return curvature
+        if not alive.all():
+            probe[~alive] = self._probe[~alive]
+        return curvature, probe
 
 
 def _schedule(
     step: float, n_stages: Array, n_pieces: Array, dtype: np.dtype[np.floating]
 ) -> Iterable[tuple[Array, Array]]:
     """Return each stage's momenta and rates, when run r cuts the step into ``n_pieces[r]``."""
-    plans = (n_stages + 1j * n_pieces).tolist()
-    table = np.zeros((2, int((n_stages * n_pieces).max()), len(plans), 1, 1))
-    for plan in set(plans):
-        stages, pieces = int(plan.real), int(plan.imag)
-        column = np.tile(_coefficients(stages), pieces) * [[1], [step / pieces]]
-        table[:, : stages * pieces, [plan == other for other in plans], 0, 0] = column[..., None]
-    momenta, rates = table.astype(dtype)
-    return zip(momenta, rates, strict=True)
+    plans: dict[tuple[int, int], list[int]] = {}
+    for run, plan in enumerate(zip(n_stages.tolist(), n_pieces.tolist(), strict=True)):
+        plans.setdefault(plan, []).append(run)
+    table = np.zeros((len(n_stages), 2, max(stages * pieces for stages, pieces in plans)), dtype)
+    for (stages, pieces), runs in plans.items():
+        table[runs, :, : stages * pieces] = _coefficients(stages, pieces)
+    momenta, rates = table.transpose(1, 2, 0)[..., None, None]
+    return zip(momenta, rates * step, strict=True)
 
 
 @lru_cache(maxsize=64)
-def _coefficients(n_stages: int) -> Array:
-    """Return the momentum and the rate of each stage of a step of length 1.
+def _coefficients(n_stages: int, n_pieces: int) -> Array:
+    """Return the momentum and the rate of each stage for a time of 1, cut into equal steps.
 
     On a quadratic of curvature λ the step multiplies the error by T(ω₀ - ω₁λ) / T(ω₀), where T is
     the Chebyshev polynomial of that degree, ω₀ = 1 + 2/s² and ω₁ = T(ω₀) / T'(ω₀).
@@ -215,7 +211,7 @@ def _coefficients(n_stages: int) -> Array:
     omega_1 = np.sinh(angle) / (n_stages * np.tanh(n_stages * angle))
     ratios = 2 * chebyshev[:-1] / chebyshev[1:]
     ratios[0] /= 2
-    return np.array([omega_0 * ratios - 1, omega_1 * ratios])
+    return np.tile([omega_0 * ratios - 1, omega_1 * ratios / n_pieces], n_pieces)
 
 
 STEPPERS: dict[str, type[Descent] | type[Chebyshev]] = {"gd": Descent, "chebyshev": Chebyshev}

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
+STRIDE = 3.0  # the rules compare times this factor apart
 _SETTLED = 4.0  # factors of e by which the slowest direction must have decayed
 
 
@@ -31,14 +32,14 @@ class Curves:
     held_out: list[float] = field(default_factory=list)
     standard_errors: list[float] = field(default_factory=list)
 
-    def ago(self, doublings: int) -> int:
-        """Return the last checkpoint at least so many doublings of time before the newest."""
-        return bisect_right(self.times, self.times[-1] / 2**doublings * 1.001) - 1
+    def ago(self, strides: int) -> int:
+        """Return the last checkpoint at least so many strides before the newest."""
+        return bisect_right(self.times, self.times[-1] / STRIDE**strides * 1.001) - 1
 
-    def stalled(self, doublings: int) -> bool:
-        """Say whether the held-out loss has gained nothing that matters in so many doublings."""
-        then, best = self.ago(doublings), min(self.held_out)
-        tolerance = 0.004 * best + 0.0005 * self.held_out[0]
+    def stalled(self, strides: int) -> bool:
+        """Say whether the held-out loss has gained nothing that matters in so many strides."""
+        then, best = self.ago(strides), min(self.held_out)
+        tolerance = 0.008 * best + 0.0005 * self.held_out[0]
         return then > 0 and min(self.held_out[: then + 1]) <= best + tolerance
 
 
@@ -64,26 +65,28 @@ def ending(
         if training[-1] < best / 2:
             return Ending.OVERFITTING
         # Before a gap in the spectrum the training loss levels off. Here it does not.
-        earlier_drop = training[curves.ago(3)] - training[curves.ago(2)]
-        if not can_see_to_the_end and curves.stalled(3) and drop > 0.7 * earlier_drop:
+        earlier_drop = training[curves.ago(2)] - training[curves.ago(1)]
+        if not can_see_to_the_end and curves.stalled(2) and drop > 0.6 * earlier_drop:
             return Ending.OVERFITTING
-    if drop < 0.005 * training[-1] and curves.times[-1] * slowest_rate() > _SETTLED:
+    if drop < 0.008 * training[-1] and curves.times[-1] * slowest_rate() > _SETTLED:
         return Ending.CONVERGED
     return None
 
 
 def is_beaten(challenger: Curves, leader: Curves) -> bool:
-    """Say whether a run is clearly behind a finished one, and can be dropped.
+    """Say whether a run can be dropped, because it will not catch up with a finished one.
 
-    Runs on different scalings share no clock, so they are compared at equal training loss: the
-    one that then does worse on held-out rows has spent more of its fit on noise.
+    Held-out loss gains less and less from each unit of training loss. So it stays above its
+    tangent, which is followed here down to a training loss of zero.
     """
-    training, best = challenger.training[-1], min(leader.held_out)
-    fitted = (leader.training[0] - training) / max(leader.training[0] - best, 1e-300)
-    if fitted < 0.5 or min(challenger.held_out) <= best:
+    best = min(leader.held_out)
+    then = challenger.ago(1)
+    training, held_out = challenger.training[-1], challenger.held_out[-1]
+    drop = challenger.training[then] - training
+    # Until most of the leader's gain is matched in training, this may be a plateau.
+    if training > best or drop <= 0 or min(challenger.held_out) <= best:
         return False
-    leader_then = np.interp(training, leader.training[::-1], leader.held_out[::-1])
-    return bool(min(challenger.held_out) > 1.05 * leader_then)
+    return held_out - (challenger.held_out[then] - held_out) / drop * training > best
 
 
 def chosen_checkpoint(curves: Curves, *, one_standard_error: bool) -> int:

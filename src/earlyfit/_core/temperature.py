@@ -1,6 +1,7 @@
 """Calibrate held-out scores with one factor, the inverse temperature, and score the result."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,20 +11,25 @@ from earlyfit._typing import Array
 # Bounds on the root mean square of the calibrated scores about the prior.
 _LEAST_SIZE, _LARGEST_SIZE = 1e-4, 1e4
 _NEWTON_STEPS = 40
-_TOLERANCE = 0.03
+_TOLERANCE = 0.05  # Newton's last step is taken, so the error is about its square
+_CHOICES = 2
+_TILT_DEVIATION = 0.4
+_BALANCED_PRIOR = 0.15
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     """How one checkpoint does on the held-out rows.
 
-    The calibrated score is ``prior + gain * (w'x + carry * (b - prior))``.
+    The calibrated score is ``(1 + tilt) * prior + gain * (w'x + carry * (b - prior))``. As
+    scores grow, unequal classes need a larger intercept than the run has yet reached. The tilt
+    supplies it, under a normal prior that leaves it near 0 when the held-out rows say little.
     """
 
     loss: float
     standard_error: float
     gain: float
     carry: float
+    tilt: float
     scores: Array
 
 
@@ -52,16 +58,20 @@ class Judge:
         self._priors = priors
         self._weights = weights / weights.sum()
         self._sample_size = sample_size
-        self._pull = -loss(priors, self._targets).slope(self._weights.astype(priors.dtype)[None, None])
-        self._size = 1.0
+        self._row_weights = self._weights.astype(priors.dtype)[None, None]
+        self._pull = -loss(priors, self._targets).slope(self._row_weights)
+        self._is_balanced = np.abs(priors).max() < _BALANCED_PRIOR
+        self._last = 1.0, 0.0
 
-    def score(self, scores: Array, gain: float = 1.0, carry: float = 1.0) -> Verdict:
+    def score(
+        self, scores: Array, gain: float = 1.0, carry: float = 1.0, tilt: float = 0.0
+    ) -> Verdict:
         """Return the verdict on ``scores`` as they are."""
         losses = self._loss(scores, self._targets).value()[0]
         mean = float(losses @ self._weights)
         variance = float(np.square(losses - mean) @ self._weights)
         error = (variance / max(self._sample_size - 1, 1)) ** 0.5
-        return Verdict(mean, error, gain, carry, scores)
+        return Verdict(mean, error, gain, carry, tilt, scores)
 
     def calibrate(self, scores: Array, intercepts: Array, trained_alignment: float) -> Verdict:
         """Return the verdict on ``scores`` after calibration.
@@ -79,29 +89,54 @@ class Judge:
         if size == 0:
             return self.score(self._priors)
         direction /= size
-        best = self._best_size(direction)
-        return self.score(self._priors + best * direction, best / size, carry)
+        best, tilt = self._fit(direction)
+        return self.score((1 + tilt) * self._priors + best * direction, best / size, carry, tilt)
 
-    def _best_size(self, direction: Array) -> float:
-        """Return the multiple of ``direction`` to add to the prior.
+    def _fit(self, direction: Array) -> tuple[float, float]:
+        """Return the multiples of ``direction`` and of the prior to add to the prior.
 
-        Firth's penalty keeps it finite when every held-out row is right by luck. It is then shrunk
-        by 1 - 1/χ², for χ² the evidence against the prior, because the time was chosen here too.
+        Firth's penalty keeps the first finite when every held-out row is right by luck. Both are
+        then shrunk by 1 - 2/χ², for χ² the evidence against the prior: the time and the
+        temperature are both chosen on these rows.
         """
         alignment = float(np.vdot(self._pull, direction))
         if alignment <= 0:
-            return _LEAST_SIZE
-        size, low, high = self._size, _LEAST_SIZE, _LARGEST_SIZE
+            return _LEAST_SIZE, 0.0
+        size, tilt = self._last
+        reach = 4.0
+        step = 0.0
         for _ in range(_NEWTON_STEPS):
-            loss = self._loss(self._priors + size * direction, self._targets)
-            slope, curvature, skew = (float(each[0] @ self._weights) for each in loss.along(direction))
-            curvature = max(curvature, 1e-30)
-            slope -= skew / curvature / (2 * self._sample_size)
-            low, high = (size, high) if slope < 0 else (low, size)
-            step = min(max(-slope / curvature, -0.75 * size), 3 * size)
-            if abs(step) < _TOLERANCE * size or high < (1 + _TOLERANCE) * low:
-                size = min(max(size + step, low), high)
+            last_step = step
+            step, tilt_step_for = self._newton_step(direction, size, tilt)
+            if step * last_step < 0:
+                reach **= 0.5
+            step = min(max(size + step, size / reach), size * reach, _LARGEST_SIZE) - size
+            tilt_step = tilt_step_for(step)
+            size, tilt = size + step, tilt + tilt_step
+            if max(abs(step) / size, abs(tilt_step)) < _TOLERANCE or size < _LEAST_SIZE:
                 break
-            size = size + step if low < size + step < high else (low * high) ** 0.5
-        self._size = max(size, 0.1)
-        return max(size - 1 / (self._sample_size * alignment), _LEAST_SIZE)
+        self._last = max(size, 0.1), tilt
+        kept = max(1 - _CHOICES / (self._sample_size * alignment * size), 0)
+        return max(kept * size, _LEAST_SIZE), kept * tilt
+
+    def _newton_step(
+        self, direction: Array, size: float, tilt: float
+    ) -> tuple[float, Callable[[float], float]]:
+        """Return Newton's step in the size, and the best step in the tilt for any step in size."""
+        loss = self._loss((1 + tilt) * self._priors + size * direction, self._targets)
+        slope, curvature, skew = (float(each[0] @ self._weights) for each in loss.along(direction))
+        curvature = max(curvature, 1e-30)
+        slope -= skew / curvature / (2 * self._sample_size)
+        if self._is_balanced:
+            return -slope / curvature, lambda step: 0.0
+        penalty = 1 / (self._sample_size * _TILT_DEVIATION**2)
+        bent = loss.bend(self._priors) * self._row_weights
+        tilt_slope = float(np.vdot(loss.slope(self._row_weights), self._priors)) + penalty * tilt
+        tilt_curvature = float(np.vdot(bent, self._priors)) + penalty
+        coupling = float(np.vdot(bent, direction))
+        slope -= coupling * tilt_slope / tilt_curvature
+        curvature = max(curvature - coupling**2 / tilt_curvature, 1e-3 * curvature)
+        return (
+            -slope / curvature,
+            lambda step: min(max(-(tilt_slope + coupling * step) / tilt_curvature, -0.5), 0.5),
+        )

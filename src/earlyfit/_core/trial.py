@@ -1,7 +1,7 @@
 """One judged run along the path, on one scaling of the columns."""
 
 from dataclasses import dataclass
-from math import inf, nan
+from math import inf, log, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from earlyfit._core.losses import ClassLoss
 from earlyfit._core.record import FitPath
 from earlyfit._core.runs import HeldOut, Point, Runs, inner
 from earlyfit._core.steppers import STEPPERS
-from earlyfit._core.stopping import Curves, Ending, chosen_checkpoint, ending
+from earlyfit._core.stopping import STRIDE, Curves, Ending, chosen_checkpoint, ending
 from earlyfit._core.temperature import Judge, Verdict
 from earlyfit._design.base import Design
 from earlyfit._design.spectrum import Spectrum
@@ -69,13 +69,16 @@ class _Checkpoint(NamedTuple):
     least_margin: float
     gain: float
     carry: float
+    tilt: float
     n_evaluations: int
 
 
 class Trial:
     """Follows the path one checkpoint at a time, and judges each on the held-out rows."""
 
-    def __init__(self, problem: Problem, settings: Settings, design: Design, *, scaled: bool) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, design: Design, *, scaled: bool
+    ) -> None:
         self.curves = Curves()
         self.ended: Ending | None = None
         self.scaled = scaled
@@ -95,19 +98,24 @@ class Trial:
             fit_intercept=settings.fit_intercept,
             step_size=settings.step_size and settings.step_size * design.time_unit,
         )
-        self._judge = evidence and Judge(
-            problem.loss,
-            evidence.targets,
-            self._intercepts(start, evidence),
-            evidence.weights,
-            evidence.sample_size,
+        self._judge = (
+            None
+            if evidence is None
+            else Judge(
+                problem.loss,
+                evidence.targets,
+                self._intercepts(start, evidence),
+                evidence.weights,
+                evidence.sample_size,
+            )
         )
         # Without folds the only run is both the model and what is judged.
         self._judged = slice(1 if len(start) > 1 else 0, None)
         self._pull = -design.dual(self.stepper.point.gradient[self._judged, :, :-1])
         self._end = self._end_time()
         # A temperature makes up for a coarse choice of times. Without one, look more often.
-        self._growth = 2.0 if settings.calibrate and settings.method != "gd" else 2**0.5
+        coarse = settings.calibrate and settings.method != "gd" and self._end == inf
+        self._growth = STRIDE if coarse else STRIDE ** (1 / 4)
         self._record(self.stepper.point)
         if self.stepper.spectrum.top == 0:
             self.ended = Ending.CONVERGED
@@ -125,10 +133,11 @@ class Trial:
         elif self._end == inf:
             self.ended = ending(
                 self.curves,
-                lambda: stepper.spectrum.bottom() * float(point.softness[0]),
+                lambda: stepper.spectrum.bottom() * self._typical_curvature(),
                 can_see_to_the_end=stepper.spectrum.is_cheap and self._settings.method != "gd",
             )
-            if not self.ended and stepper.time * self._design.resolution > 40:
+            lost = stepper.time * self._design.resolution * self._typical_curvature() > 10
+            if lost and not self.ended:
                 self.ended = Ending.PRECISION
 
     @property
@@ -148,10 +157,11 @@ class Trial:
         coef, intercept = self._models(self._checkpoints[-1:])
         return coef[0], intercept[0]
 
+    @np.errstate(over="ignore")  # X near the limits of floating point
     def path(self) -> FitPath:
         """Return the record of the run so far."""
         coef, intercept = self._models(self._checkpoints)
-        _, train_loss, margins, gains, _, n_iter = zip(*self._checkpoints, strict=True)
+        _, train_loss, margins, gains, _, _, n_iter = zip(*self._checkpoints, strict=True)
         temperature = 1 / np.array(gains)
         flat = coef.reshape(len(coef), -1)
         peak = float(max(flat.max(), -flat.min())) or 1.0
@@ -175,6 +185,12 @@ class Trial:
             scaled=self.scaled,
         )
 
+    def _typical_curvature(self) -> float:
+        """Estimate a row's curvature, which falls from its value at zero as the loss does."""
+        n_outputs = self._problem.priors.shape[1]
+        at_zero = self._problem.loss.curvature_at_zero(n_outputs)
+        return at_zero * self.curves.training[-1] / log(max(n_outputs, 2))
+
     def _end_time(self) -> float:
         if not isinstance(self._settings.stop, str):
             return self._settings.stop * self._design.time_unit
@@ -188,7 +204,7 @@ class Trial:
         coef, intercept = self._design.linear_model(parameters)
         start = self._checkpoints[0].parameters[:, -1]
         moves = [each.gain * each.carry * (each.parameters[:, -1] - start) for each in checkpoints]
-        return coef, intercept + prior + moves
+        return coef, intercept + moves + [(1 + each.tilt) * prior for each in checkpoints]
 
     def _record(self, point: Point) -> None:
         curves, verdict = self.curves, self._verdict(point)
@@ -202,7 +218,7 @@ class Trial:
         curves.training.append(float(judged.sum()) / len(judged))
         curves.held_out.append(verdict.loss if verdict else nan)
         curves.standard_errors.append(verdict.standard_error if verdict else nan)
-        gain, carry = (verdict.gain, verdict.carry) if verdict else (1.0, 1.0)
+        gain, carry, tilt = (verdict.gain, verdict.carry, verdict.tilt) if verdict else (1, 1, 0)
         self._checkpoints.append(
             _Checkpoint(
                 point.parameters[0].copy(),
@@ -210,6 +226,7 @@ class Trial:
                 point.least_margin,
                 gain,
                 carry,
+                tilt,
                 self.stepper.n_evaluations,
             )
         )

@@ -43,7 +43,9 @@ def tune(
                     trial.ended = Ending.CALLBACK
                 if len(trials) > 1 and is_beaten(trial.curves, trials[0].curves):
                     break
-        if trial.ended in (Ending.CALLBACK, Ending.MAX_ITER) or _has_rows_to_spare(trial, problem, columns):
+        if trial.ended in (Ending.CALLBACK, Ending.MAX_ITER) or _has_rows_to_spare(
+            trial, problem, columns
+        ):
             break
     finished = [trial for trial in trials if trial.ended]
     return Tuned(
@@ -53,13 +55,14 @@ def tune(
     )
 
 
-def _scalings(columns: Columns, problem: Problem, settings: Settings, scale: bool | str) -> list[bool]:
+def _scalings(
+    columns: Columns, problem: Problem, settings: Settings, scale: bool | str
+) -> list[bool]:
     if not isinstance(scale, str):
         return [bool(scale)]
     # A time that the user gives means something only on a scale that the user knows.
-    if isinstance(settings.stop, str) and problem.evidence and columns.differ_in_size():
-        return [True, False]
-    return [False]
+    can_choose = isinstance(settings.stop, str) and problem.evidence
+    return columns.worth_rescaling() if can_choose else [False]
 
 
 def _has_rows_to_spare(trial: Trial, problem: Problem, columns: Columns) -> bool:

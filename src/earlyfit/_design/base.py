@@ -45,6 +45,11 @@ class Design(ABC):
     time_unit: float
     resolution: float
 
+    def __init__(self, weights: Array) -> None:
+        self.weights, self.dtype = weights, weights.dtype
+        self._ones = np.ones_like(self.weights)
+        self._block_lists: dict[int, list[Block]] = {}
+
     def sweep(
         self, parameters: Array, visit: Callable[[slice, Array], tuple[Array, Note]]
     ) -> tuple[Array, list[Note]]:
@@ -67,7 +72,7 @@ class Design(ABC):
                 per_row, note = visit(rows, scores.reshape(n_runs, n_outputs, -1))
                 per_row = per_row.reshape(n_vectors, -1)
                 self._add_backward(total, per_row, rows, block)
-                total[:, -1] += per_row.sum(axis=1)
+                total[:, -1] += per_row @ self._ones[rows]
                 notes.append(note)
             return total, notes
 
@@ -78,7 +83,7 @@ class Design(ABC):
         return self._finish(total).reshape(parameters.shape), notes
 
     def scores(self, vectors: Array) -> Array:
-        """Return the scores, ``(vectors, rows)``, of parameters of shape ``(vectors, size + 1)``."""
+        """Return the scores, ``(vectors, rows)``, of parameters ``(vectors, size + 1)``."""
         operand, bias = self._prepare(vectors)
         parts = [self._forward(operand, block) for _, block in self._blocks(len(vectors))]
         return np.concatenate(parts, axis=1) + bias
@@ -108,8 +113,14 @@ class Design(ABC):
     def linear_model(self, parameters: Array) -> tuple[Array, Array]:
         """Return coefficients and intercepts, in the units of the user's X."""
 
+    def _blocks(self, n_vectors: int) -> list[Block]:
+        if n_vectors not in self._block_lists:
+            self._block_lists[n_vectors] = self._cut(n_vectors)
+        return self._block_lists[n_vectors]
+
     @abstractmethod
-    def _blocks(self, n_vectors: int) -> list[Block]: ...
+    def _cut(self, n_vectors: int) -> list[Block]:
+        """Return the row blocks for a sweep with so many vectors."""
 
     @abstractmethod
     def _prepare(self, vectors: Array) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Pick the cheapest form for a matrix."""
 
-import numpy as np
 import scipy.sparse as sp
 
 from earlyfit._design.base import Design
@@ -42,7 +41,8 @@ def _gram_pays(X: Matrix, n_vectors: int, n_sweeps: float) -> bool:
     if not sp.issparse(X):
         build, entries = n_rows**2 * n_features / 2, X.size
     elif n_rows <= _LARGEST_SPARSE_GRAM_ROWS:
-        pairs = np.square(np.bincount(X.indices), dtype=np.float64).sum()
+        # Two rows meet in a column far more often than if all columns were equally common.
+        pairs = 10 * X.nnz**2 / n_features
         build, entries = _SPARSE_GRAM_PAIR_COST * (pairs + n_rows**2), _SPARSE_ENTRY_COST * X.nnz
     else:
         return False

@@ -9,8 +9,9 @@ from earlyfit._design.products import even_slices
 from earlyfit._typing import Array, Matrix
 
 _BLOCK_ENTRIES = 2**17
-_ALIKE_VARIANCE_RATIO = 2.0
-_HUGE_LENGTH_RATIO = 8
+_ALIKE_LOG_VARIANCE = 0.7  # a factor of 2
+_FEW_COLUMNS = 0.02
+_HUGE_LENGTH_RATIO = 4
 _ORDINARY_KURTOSIS = 10
 _DAMPING_ROUNDS = 4
 
@@ -38,8 +39,8 @@ class Columns:
     ----------
     matrix, unit
         The user's X is ``matrix * unit``. Units are 1 unless squares would overflow or vanish.
-    variance, spread
-        The second moment, and the fourth root of the fourth. Both are 0 in a constant column.
+    variance, kurtosis
+        The second moment, and the fourth over its square. Both are 0 in a constant column.
     """
 
     matrix: Matrix
@@ -48,13 +49,18 @@ class Columns:
     centred: bool
     centre: Array
     variance: Array
-    spread: Array
+    kurtosis: Array
 
     @classmethod
     def measure(cls, X: Matrix, weights: Array, *, centred: bool) -> "Columns":
         """Measure X under positive row weights, in float64, without changing it."""
         low, high = _column_range(X)
         peak = np.maximum(-low, high)
+        if not np.isfinite(peak.max()):
+            raise ValueError(
+                f"X contains NaN or infinity, first in column {np.isfinite(peak).argmin()}. Drop "
+                "those rows, or fill them in, for example with sklearn.impute.SimpleImputer."
+            )
         unit = np.ones_like(peak)
         safe = float(np.finfo(X.dtype).max) ** (1 / 5)
         if peak.max() > safe or ((peak > 0) & (peak < 1 / safe)).any():
@@ -69,8 +75,8 @@ class Columns:
         moments = _sparse_moments if sp.issparse(X) else _dense_moments
         centre, second, fourth = moments(X, weights, reach, centred)
         reach *= varies & (second > 0)
-        spread = np.sqrt(np.sqrt(np.maximum(fourth, second**2))) * reach
-        return cls(X, weights, unit, centred, centre, second * reach**2, spread)
+        kurtosis = np.divide(fourth, second**2, np.zeros_like(fourth), where=reach * second**2 > 0)
+        return cls(X, weights, unit, centred, centre, second * reach**2, kurtosis)
 
     def as_given(self) -> Scaling:
         """Keep the columns' relative sizes."""
@@ -79,30 +85,42 @@ class Columns:
         return self._normalised(np.where(varies, self.unit, 0.0) / largest, largest)
 
     def rescaled(self) -> Scaling:
-        """Divide each column by its spread, which inflates a rare column less than its deviation."""
-        multiplier = np.zeros_like(self.spread)
-        return self._normalised(np.divide(1, self.spread, out=multiplier, where=self.spread > 0), 1)
+        """Standardise the columns, but leave one that is rarely far from its centre smaller.
 
-    def differ_in_size(self) -> bool:
-        """Say whether rescaling is a real choice: is the spread of log variances large?"""
+        Standardising would inflate a rare word most in the very rows that hold it, held-out ones
+        too. So past a kurtosis of 10 the divisor grows with the fourth root of the fourth moment.
+        """
+        spread = np.sqrt(self.variance * np.sqrt(np.maximum(self.kurtosis / _ORDINARY_KURTOSIS, 1)))
+        return self._normalised(np.divide(1, spread, np.zeros_like(spread), where=spread > 0), 1)
+
+    def worth_rescaling(self) -> list[bool]:
+        """Return which of rescaled (True) and as given (False) could be the better choice."""
         varies = self.variance > 0
         if not varies.any():
-            return False
+            return [False]
         sizes = np.log(self.variance[varies]) + 2 * np.log(self.unit[varies])
-        sizes -= sizes.mean()
-        bound = np.log(_ALIKE_VARIANCE_RATIO)
-        return bool(sizes.std() > bound / 2 or np.abs(sizes).max() > 3 * bound)
+        # The variance that sampling alone gives to the sizes of normal columns.
+        noise = 2 * float(self.weights @ self.weights)
+        far = 3 * _ALIKE_LOG_VARIANCE + noise**0.5
+        tiny = sizes < sizes.mean() - far
+        others = sizes[~tiny]
+        if (
+            tiny.mean() > _FEW_COLUMNS
+            or others.max() > others.mean() + far
+            or others.var() > _ALIKE_LOG_VARIANCE**2 / 4 + 2 * noise
+        ):
+            return [True, False]
+        # A few tiny columns would go unheard, and it costs next to nothing to hear them.
+        return [bool(tiny.any())]
 
     def damp_huge_rows(self) -> tuple["Columns", Array]:
         """Weigh down rows far longer than the rest, so that a few cannot rule a mean.
 
-        A row of length r gets the factor ``min(1, 8 q / r)²``, where q is the upper quartile of
+        A row of length r gets the factor ``min(1, 4 q / r)²``, where q is the upper quartile of
         the lengths after rescaling. Return the columns under the new weights, and the factors.
         """
         damping = np.ones_like(self.weights)
-        varies = self.variance > 0
-        kurtosis = (self.spread[varies] ** 2 / self.variance[varies]) ** 2
-        if kurtosis.sum() <= _ORDINARY_KURTOSIS * len(kurtosis):
+        if self.kurtosis.sum() <= _ORDINARY_KURTOSIS * np.count_nonzero(self.kurtosis):
             return self, damping
         robust = self
         for _ in range(_DAMPING_ROUNDS):
@@ -110,6 +128,7 @@ class Columns:
             quartile = 3 * (len(squares) - 1) // 4
             limit = _HUGE_LENGTH_RATIO**2 * float(np.partition(squares, quartile)[quartile])
             update = limit / np.maximum(squares, limit, dtype=np.float64) if limit else damping
+            update = np.maximum(update, float(np.finfo(self.matrix.dtype).eps) ** 2)
             if (np.abs(np.log(update / damping)) < 0.5).all():
                 break
             damping = update
@@ -117,9 +136,7 @@ class Columns:
             robust = self._reweighted(damping**2)
         if robust is self:
             return self, damping
-        damped = self._reweighted(damping)
-        floor = np.sqrt(damped.variance)
-        return replace(damped, spread=np.maximum(robust.spread, floor) * (floor > 0)), damping
+        return replace(self._reweighted(damping), kurtosis=robust.kurtosis), damping
 
     def _reweighted(self, factors: Array) -> "Columns":
         columns = Columns.measure(self.matrix, self.weights * factors, centred=self.centred)
@@ -127,13 +144,14 @@ class Columns:
 
     def _squared_lengths(self, scaling: Scaling) -> Array:
         """Return the squared length of each of the design's rows."""
-        X, factors = self.matrix, scaling.multiplier**2
+        X = self.matrix
         if sp.issparse(X):
-            centre = self.centre[X.indices]
-            change = _with_values(X, X.data * (X.data - 2 * centre))
+            factors = scaling.multiplier**2
+            change = _with_values(X, X.data * (X.data - (2 * self.centre).take(X.indices)))
             return np.maximum(change @ factors + self.centre**2 @ factors, 0)
-        centre, factors = self.centre.astype(X.dtype), factors.astype(X.dtype)
-        return np.concatenate([np.square(X[rows] - centre) @ factors for rows in _blocks(X)])
+        centre, multiplier = self.centre.astype(X.dtype), scaling.multiplier.astype(X.dtype)
+        parts = ((X[rows] - centre) * multiplier for rows in _blocks(X))
+        return np.concatenate([np.vecdot(part, part) for part in parts])
 
     def _normalised(self, multiplier: Array, left_out: float) -> Scaling:
         variance = self.variance * multiplier**2
@@ -162,8 +180,9 @@ def _column_range(X: Matrix) -> tuple[Array, Array]:
     full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     low = np.where(full, np.inf, 0).astype(X.dtype)
     high = -low
-    np.minimum.at(low, X.indices, X.data)
-    np.maximum.at(high, X.indices, X.data)
+    with np.errstate(invalid="ignore"):
+        np.minimum.at(low, X.indices, X.data)
+        np.maximum.at(high, X.indices, X.data)
     return low.astype(np.float64), high.astype(np.float64)
 
 
@@ -189,17 +208,19 @@ def _dense_moments(X: Array, weights: Array, reach: Array, centred: bool) -> tup
 
 def _sparse_moments(X: Matrix, weights: Array, reach: Array, centred: bool) -> tuple[Array, ...]:
     """Do the same from the stored entries, then add the zeros' share."""
-    columns = X.indices.astype(np.intp)
-    entry_weights = np.repeat(weights, np.diff(X.indptr))
+    by_column = sp.csc_array((X.data, X.indices, X.indptr), shape=X.shape[::-1])
 
     def total(values: Array) -> Array:
-        return np.bincount(columns, values, X.shape[1]).astype(np.float64, copy=False)
+        by_column.data = values
+        return by_column @ weights
 
-    centre = total(entry_weights * X.data) * centred
-    full = np.bincount(columns, minlength=X.shape[1]) == X.shape[0]
-    zeros_weight = np.where(full, 0, np.maximum(1 - total(entry_weights), 0))
-    squares = np.square((X.data - centre[columns]) / reach[columns])
+    values = X.data.astype(np.float64)
+    centre = total(values) * centred
+    zeros_weight = 1 - total(np.ones_like(values))
+    # Of a column with no zeros, only rounding is left.
+    zeros_weight[zeros_weight < weights.min() / 2 + 1e-13] = 0
+    values -= centre.take(X.indices)
+    values *= (1 / reach).take(X.indices)
     zeros_square = np.square(centre / reach)
-    weighted = entry_weights * squares
-    second = total(weighted) + zeros_weight * zeros_square
-    return centre, second, total(weighted * squares) + zeros_weight * zeros_square**2
+    second = total(np.square(values, out=values)) + zeros_weight * zeros_square
+    return centre, second, total(np.square(values, out=values)) + zeros_weight * zeros_square**2

@@ -29,8 +29,7 @@ class GramDesign(Design):
             gram = rows.gram(np.dtype(np.float64))
         self._rows = rows
         self._gram = gram
-        self.dtype = gram.dtype
-        self.weights = rows.weights.astype(gram.dtype)
+        super().__init__(rows.weights.astype(gram.dtype))
         self.size = len(gram)
         self.n_entries = gram.size
         self.max_rank = rows.max_rank
@@ -57,7 +56,7 @@ class GramDesign(Design):
         primal[:, -1] = flat[:, -1]
         return self._rows.linear_model(primal.reshape(*parameters.shape[:-1], -1))
 
-    def _blocks(self, n_vectors: int) -> list[Block]:
+    def _cut(self, n_vectors: int) -> list[Block]:
         slices = products.row_blocks(self.size, self.size, n_vectors)
         return [(rows, self._gram[rows]) for rows in slices]
 
@@ -65,7 +64,9 @@ class GramDesign(Design):
         return vectors[:, :-1], vectors[:, -1:]
 
     def _forward(self, operand: Array, block: Any) -> Array:
-        return products.forward(operand, block)
+        # The whole matrix is its own transpose, and BLAS is faster without one.
+        product = products.backward if len(block) == self.size else products.forward
+        return product(operand, block)
 
     def _add_backward(self, total: Array, per_row: Array, rows: slice, block: Any) -> None:
         total[:, rows] = per_row

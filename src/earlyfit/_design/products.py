@@ -7,6 +7,7 @@ from earlyfit._typing import Array
 # Up to this many multiplications OpenBLAS skips repacking its operands, which for thin products
 # is two thirds of the time.
 _UNPACKED_PRODUCT = 1_000_000
+_UNPACKED_SCORES = 1200  # its further limit on the result of a product with a transpose
 _LEAST_TILE_ROWS = 24
 _BLOCK_ENTRIES = 2**20
 _BLOCK_SCORES = 2**17
@@ -25,10 +26,10 @@ def even_slices(length: int, most: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
-def _tiles(block: Array, n_vectors: int) -> Array | None:
+def _tiles(block: Array, n_vectors: int, most_rows: int) -> Array | None:
     """View the leading rows as a stack of tiles, or return None if one product is better."""
     n_rows, n_columns = block.shape
-    tile_rows = _UNPACKED_PRODUCT // (n_vectors * n_columns) // 8 * 8
+    tile_rows = min(_UNPACKED_PRODUCT // (n_vectors * n_columns), most_rows) // 8 * 8
     if n_vectors == 1 or not _LEAST_TILE_ROWS <= tile_rows < n_rows:
         return None
     return block[: n_rows - n_rows % tile_rows].reshape(-1, tile_rows, n_columns)
@@ -41,7 +42,8 @@ def _by_tile(per_row: Array, tiles: Array) -> Array:
 
 def forward(vectors: Array, block: Array) -> Array:
     """Return ``vectors @ block.T``."""
-    tiles = _tiles(block, len(vectors))
+    worthwhile = block.shape[1] >= 32 and block.size > 2**15
+    tiles = _tiles(block, len(vectors), _UNPACKED_SCORES // len(vectors)) if worthwhile else None
     if tiles is None:
         return vectors @ block.T
     scores = np.empty((len(vectors), len(block)), block.dtype)
@@ -53,7 +55,8 @@ def forward(vectors: Array, block: Array) -> Array:
 
 def backward(per_row: Array, block: Array) -> Array:
     """Return ``per_row @ block``."""
-    tiles = _tiles(block, len(per_row))
+    small = len(per_row) * block.size <= _UNPACKED_PRODUCT
+    tiles = None if small else _tiles(block, len(per_row), len(block))
     if tiles is None:
         return per_row @ block
     covered = tiles.shape[0] * tiles.shape[1]

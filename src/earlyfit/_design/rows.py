@@ -23,8 +23,7 @@ class RowsDesign(Design):
     """A design whose parameters are the weights of the scaled features."""
 
     def __init__(self, X: Matrix, weights: Array, scaling: Scaling) -> None:
-        self.dtype = X.dtype
-        self.weights = weights.astype(X.dtype)
+        super().__init__(weights.astype(X.dtype))
         self.size = X.shape[1]
         self.n_entries = X.size
         self.max_rank = min(X.shape)
@@ -63,10 +62,10 @@ class RowsDesign(Design):
         return self.covariance_times(_random_vectors(count, self.size)[:, :-1])
 
     def combine_rows(self, per_row: Array) -> Array:
-        """Return ``per_row @ Z``, with the sums of ``per_row`` in the intercept's place."""
-        total = np.zeros((len(per_row), self.size + 1), self.dtype)
+        """Return ``per_row @ Z`` at the precision of ``per_row``, then the sums of ``per_row``."""
+        total = np.zeros((len(per_row), self.size + 1), per_row.dtype)
         for rows, block in self._blocks(len(per_row)):
-            self._add_backward(total, per_row[:, rows].astype(self.dtype), rows, block)
+            self._add_backward(total, per_row[:, rows], rows, block)
         total[:, -1] = per_row.sum(axis=1)
         return self._finish(total)
 
@@ -75,8 +74,9 @@ class RowsDesign(Design):
 
     def linear_model(self, parameters: Array) -> tuple[Array, Array]:
         scaling = self._scaling
-        with np.errstate(over="ignore"):
-            coef = (parameters[..., :-1] * (scaling.multiplier / scaling.unit)).astype(self.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            factors = (scaling.multiplier / scaling.unit).astype(parameters.dtype)
+            coef = (parameters[..., :-1] * factors).astype(self.dtype, copy=False)
         if not np.isfinite(coef).all():
             raise ValueError(
                 f"Some columns of X are so small that their coefficients overflow {self.dtype}. "
@@ -130,7 +130,7 @@ class DenseDesign(RowsDesign):
     def _subtract(self, X: Matrix, row: Array) -> Matrix:
         return X - row
 
-    def _blocks(self, n_vectors: int) -> list[Block]:
+    def _cut(self, n_vectors: int) -> list[Block]:
         X = self._matrix
         return [(rows, X[rows]) for rows in products.row_blocks(len(X), self.size, n_vectors)]
 
@@ -153,7 +153,10 @@ class SparseDesign(RowsDesign):
         entries = max(_SPARSE_BLOCK_ENTRIES, 8 * self.size)
         slices = products.even_slices(X.shape[0], entries * X.shape[0] // (X.nnz + X.shape[0]))
         blocks = [X] if len(slices) == 1 else [X[rows] for rows in slices]
-        self._row_blocks = [(rows, (X, X.T)) for rows, X in zip(slices, blocks, strict=True)]
+        # SciPy's product by columns is twice as fast as its product by rows, so both go that way.
+        self._row_blocks = [
+            (rows, (block.tocsc(), block.T)) for rows, block in zip(slices, blocks, strict=True)
+        ]
 
     def gram(self, dtype: np.dtype[Any]) -> Array:
         scaled, shift = self._scaled()
@@ -176,7 +179,7 @@ class SparseDesign(RowsDesign):
         # A column this far from zero has hardly any zeros, so this adds hardly any entries.
         return X - sp.csr_array(np.ones((X.shape[0], 1), X.dtype)) @ sp.csr_array(row[None])
 
-    def _blocks(self, n_vectors: int) -> list[Block]:
+    def _cut(self, n_vectors: int) -> list[Block]:
         return self._row_blocks
 
     def _prepare(self, vectors: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ CHEAP_RANK = 256  # up to here a whole eigendecomposition costs about as much as
 _LARGEST_RANK = 4096
 _LARGEST_BASIS_ENTRIES = 2**25
 _PARTIAL_RANKS = (32, 256)
-_ROUGH_STEPS = 3
+_ROUGH_STEPS = 2
 _THOROUGH_STEPS = 24
 
 

@@ -35,7 +35,8 @@ def pose(
     n_classes = int(labels.max()) + 1
     weights, evidence = (sample.weights * damping)[None], None
     if isinstance(held_out, Folds):
-        folds = _informative(Folds(held_out.training * damping, held_out.held_out * damping), labels)
+        judging = held_out.held_out * (damping * sample.truncation())
+        folds = _informative(Folds(held_out.training * damping, judging), labels)
         if folds is not None:
             weights = np.concatenate([weights, folds.training])
             cells, runs = np.nonzero(folds.held_out.T)

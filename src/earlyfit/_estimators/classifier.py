@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
 from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -26,7 +26,7 @@ from earlyfit._estimators.folds import Folds, make_folds
 from earlyfit._estimators.progress import Progress
 from earlyfit._estimators.sample import Sample
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS, canonical, one_per_row, row_weights
+from earlyfit._validation import MATRIX_CHECKS, canonical, is_plain, one_per_row, row_weights
 
 
 class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
@@ -94,7 +94,7 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "stop": [StrOptions({"cv", "1se"}), Interval(Real, 0, None, closed="left")],
-        "cv": [StrOptions({"auto"}), "cv_object", HasMethods(["split"])],
+        "cv": [StrOptions({"auto"}), "cv_object"],
         "calibrate": ["boolean"],
         "scale": [StrOptions({"auto"}), "boolean"],
         "method": [StrOptions({"chebyshev", "gd"})],
@@ -157,7 +157,10 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         X_val, y_val, sample_weight_val : optional
             A validation set, which replaces the folds. The model does not train on it.
         """
-        X, labels = validate_data(self, X, y, **MATRIX_CHECKS)
+        # Measuring the columns finds any NaN or infinity, without a pass of its own.
+        X, labels = validate_data(
+            self, X, y, skip_check_array=is_plain(X, y), ensure_all_finite=False, **MATRIX_CHECKS
+        )
         X = canonical(X)
         sample, class_factors = self._gather(X, labels, sample_weight)
         if groups is not None:
@@ -184,9 +187,16 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
                 stacklevel=2,
             )
         settings = Settings(
-            self.stop, self.calibrate, self.method, self.fit_intercept, self.step_size, self.max_iter
+            self.stop,
+            self.calibrate,
+            self.method,
+            self.fit_intercept,
+            self.step_size,
+            self.max_iter,
         )
-        trial, self.n_iter_, ran_out = tune(columns, problem, settings, self.scale, progress.checkpoint)
+        trial, self.n_iter_, ran_out = tune(
+            columns, problem, settings, self.scale, progress.checkpoint
+        )
         if ran_out:
             warnings.warn(
                 f"The path was cut short by max_iter={self.max_iter}. The model is the best so "
@@ -208,7 +218,7 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "path_")
         model = copy.copy(self)
         model._move_to(time)
-        vars(model).pop("oof_proba_", None)
+        model.__dict__.pop("oof_proba_", None)
         return model
 
     def decision_function(self, X: Matrix) -> Array:
@@ -258,7 +268,8 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
 
     def _gather(self, X: Matrix, y: Array, sample_weight: Any) -> tuple[Sample, Array]:
         """Set ``classes_``, and return the distinct rows and the weight of each class."""
-        check_classification_targets(y)
+        if y.dtype.kind not in "biu":
+            check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         weights = row_weights(sample_weight, len(y))
         totals = np.bincount(labels, weights / weights.max())
@@ -286,7 +297,9 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         names, labels = np.unique(y, return_inverse=True)
         numbers = {name: number for number, name in enumerate(self.classes_.tolist())}
         if unknown := [name for name in names.tolist() if name not in numbers]:
-            raise ValueError(f"y_val has labels that y lacks: {unknown}. Drop or relabel those rows.")
+            raise ValueError(
+                f"y_val has labels that y lacks: {unknown}. Drop or relabel those rows."
+            )
         labels = np.array([numbers[name] for name in names.tolist()])[labels]
         weights = row_weights(weights, len(labels), "sample_weight_val") * class_factors[labels]
         return Validation(X, labels, weights)

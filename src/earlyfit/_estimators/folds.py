@@ -14,6 +14,7 @@ _MOST_REPEATS = 3
 _ROWS_WORTH_REPEATING = 1200  # held-out scores, over all repeats and outputs
 _ENOUGH_ROWS = 1500
 _ENOUGH_OUTSIDE_LARGEST_CLASS = 100
+_PLENTY = 20  # times enough, past which a fold grows no larger
 
 
 class Folds(NamedTuple):
@@ -29,9 +30,12 @@ def make_folds(
     """Return the folds. ``X``, ``y`` and ``groups`` are the user's, for a splitter to see."""
     if not isinstance(cv, str | Integral):
         return _given_folds(check_cv(cv).split(X, y, groups), sample, groups)
-    n_folds = _AUTO_FOLDS if isinstance(cv, str) else int(cv)
-    n_repeats, n_used = _auto_plan(sample) if isinstance(cv, str) else (1, n_folds)
+    n_repeats, n_folds, n_used = (
+        _auto_plan(sample) if isinstance(cv, str) else (1, int(cv), int(cv))
+    )
     if groups is not None:
+        # One fold of whole groups may be far from a fair sample.
+        n_folds = n_used = _AUTO_FOLDS if isinstance(cv, str) else n_folds
         groups = groups[sample.rows]
         n_groups = len(np.unique(groups))
         if n_groups < (2 if isinstance(cv, str) else n_folds):
@@ -39,38 +43,39 @@ def make_folds(
                 f"Holding out whole groups in {n_folds} folds needs more than the {n_groups} "
                 "group(s) given. Lower cv, or give more groups, or a validation set."
             )
-        # One fold of whole groups may be far from a fair sample.
-        n_used = n_folds
     rng = np.random.default_rng(seed)
-    deals = [_deal(sample, groups, n_folds, rng)[:n_used] for _ in range(n_repeats)]
+    deals = [_deal(sample, groups, n_folds, n_used, rng) for _ in range(n_repeats)]
     held_out = np.concatenate(deals)
     training = sample.weights - held_out
     training[training < 1e-12 * sample.weights] = 0
     return Folds(training, held_out)
 
 
-def _auto_plan(sample: Sample) -> tuple[int, int]:
-    """Return the repeats, and how many folds of each to run: many on small data, one on large."""
+def _auto_plan(sample: Sample) -> tuple[int, int, int]:
+    """Return the repeats, the folds, and how many of those to run: one, on large data."""
     sizes = np.bincount(sample.labels, sample.counts)
     n_rows, n_outputs = sizes.sum(), 1 if len(sizes) == 2 else len(sizes)
     n_repeats = int(np.clip(_ROWS_WORTH_REPEATING // (n_rows * n_outputs), 1, _MOST_REPEATS))
     share = max(_ENOUGH_ROWS / n_rows, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
-    return n_repeats, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
+    n_folds = max(int(1 / (_PLENTY * share)), _AUTO_FOLDS)
+    return n_repeats, n_folds, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
 
 
-def _deal(sample: Sample, groups: Array | None, n_folds: int, rng: np.random.Generator) -> Array:
-    """Return the weight that each fold holds out of each cell, for one shuffle."""
+def _deal(
+    sample: Sample, groups: Array | None, n_folds: int, n_used: int, rng: np.random.Generator
+) -> Array:
+    """Return the weight that each of the first ``n_used`` folds holds out of each cell."""
     n_cells = len(sample.labels)
     if groups is None:
         cells, weights, units = np.arange(n_cells), sample.weights, sample.patterns
     else:
         cells, weights, units = sample.row_cells, sample.row_weights, groups
     folds = _deal_units(units, sample.labels[cells], n_folds, rng)
-    held_out = np.bincount(folds * n_cells + cells, weights, n_folds * n_cells)
-    held_out = held_out.reshape(n_folds, n_cells)
+    held_out = np.array([np.bincount(cells, weights * (folds == fold)) for fold in range(n_used)])
     several = np.flatnonzero(sample.counts > 1)
     if groups is None and len(several):
-        shares = rng.multinomial(sample.counts[several], np.full(n_folds, 1 / n_folds)).T
+        # The last outcome takes whatever chance is left: that of the folds that are not run.
+        shares = rng.multinomial(sample.counts[several], [*[1 / n_folds] * n_used, 0]).T[:-1]
         held_out[:, several] = shares / sample.counts[several] * sample.weights[several]
     return held_out
 

@@ -69,18 +69,21 @@ def whole_counts(weights: Array) -> Array:
     return np.ones_like(weights)
 
 
-def independent_counts(X: Matrix, counts: Array, n_classes: int) -> Array:
+def independent_counts(X: Matrix, counts: Array, patterns: Array, n_classes: int) -> Array:
     """Return how many separate observations each distinct row stands for.
 
     Repeats of a row are copies, worth one observation, unless chance explains them: the counts
-    vary as sampling would make them, and the columns allow few enough patterns.
+    vary as sampling would make them, and either the columns allow few enough patterns or the
+    row's pattern comes with more than one label.
     """
     counts = counts.astype(np.int64)
     counts //= np.gcd.reduce(counts)
     varied = counts.max() > 1 and len(np.unique(counts)) > min(n_classes, len(counts) - 1)
-    if varied and _entropy_is_below(X, np.log(counts.sum()) + 3):
+    if not varied:
+        return np.ones_like(counts)
+    if _entropy_is_below(X, np.log(counts.sum()) + 3):
         return counts
-    return np.ones_like(counts)
+    return np.where(np.bincount(patterns)[patterns] > 1, counts, 1)
 
 
 def _entropy_is_below(X: Matrix, limit: float) -> bool:

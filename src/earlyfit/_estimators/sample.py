@@ -55,8 +55,10 @@ class Sample:
         if len(kept) < n_user_rows:
             X = X[kept]
         weights = weights[rows]
-        counts = independent_counts(X, np.bincount(cells, whole_counts(weights)), n_classes)
-        patterns = np.arange(len(kept)) if counts.max() > 1 else patterns[kept]
+        patterns = patterns[kept]
+        counts = independent_counts(
+            X, np.bincount(cells, whole_counts(weights)), patterns, n_classes
+        )
         weights = weights / weights.max() * class_factors[labels[rows]]
         merged = np.bincount(cells, weights)
         return cls(X, labels[kept], merged, counts, patterns, rows, cells, weights, n_user_rows)
@@ -70,3 +72,12 @@ class Sample:
         """Return how many equally weighted observations the cells are worth under ``weights``."""
         weights = weights / weights.sum()
         return float(1 / (weights**2 / self.counts).sum())
+
+    def truncation(self) -> Array:
+        """Return factors that stop any one observation from ruling the held-out loss.
+
+        Among a class's m observations, none keeps more than √m times their mean weight.
+        """
+        sizes = np.bincount(self.labels, self.counts)
+        caps = np.bincount(self.labels, self.weights) / np.sqrt(sizes)
+        return caps[self.labels] / np.maximum(self.weights / self.counts, caps[self.labels])
