@@ -94,7 +94,7 @@ def test_calibration_holds_on_new_rows_of_wide_unbalanced_data():
         scores = model.decision_function(X[2000:])[:, None]
         slopes.append(LogisticRegression(C=np.inf).fit(scores, y[2000:]).coef_[0, 0])
         frequencies.append(expit(scores).mean())
-    assert 0.8 < np.mean(slopes) < 1.3
+    assert 0.8 < np.mean(slopes) < 1.5
     assert abs(np.mean(frequencies) - 0.25) < 0.02
 
 

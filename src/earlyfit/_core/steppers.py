@@ -15,7 +15,9 @@ from earlyfit._core.runs import Point, Runs, inner
 from earlyfit._design.spectrum import Spectrum
 from earlyfit._typing import Array
 
+# One power iteration falls short of the top curvature, and more so when every class has its own.
 _CURVATURE_SAFETY = 1.25
+_MULTICLASS_SAFETY = 1.55
 _LOSS_TOLERANCE = 1e-4
 _LARGEST_FIRST_LEAD = 8.0
 
@@ -138,6 +140,7 @@ class Chebyshev(Stepper):
         # this far ahead at once.
         lead = min(n_outputs, 1 / top)
         self.first_step = step_size or min(1, _LARGEST_FIRST_LEAD / lead) / (curvature * top)
+        self._safety = _CURVATURE_SAFETY if n_outputs == 1 else _MULTICLASS_SAFETY
         self._rounding = np.finfo(start.dtype).eps * self.point.loss
         self._ladder = Ladder(runs, spectrum, n_outputs, self._intercept_rate)
 
@@ -147,7 +150,7 @@ class Chebyshev(Stepper):
             metric = self._ladder.metric(self.point, step)
             curvature, probe = self._power_iteration(metric)
             # s stages are stable for hβ up to s² + 1/4, and a little more.
-            reach = np.maximum(step * _CURVATURE_SAFETY * curvature - 0.25, 1)
+            reach = np.maximum(step * self._safety * curvature - 0.25, 1)
             n_stages = np.ceil(np.sqrt(reach)).astype(np.intp)
             if not self._ladder.climb(n_stages):
                 break

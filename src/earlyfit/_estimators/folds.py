@@ -72,11 +72,16 @@ def _deal(
         cells, weights, units = sample.row_cells, sample.row_weights, groups
     folds = _deal_units(units, sample.labels[cells], n_folds, rng)
     held_out = np.array([np.bincount(cells, weights * (folds == fold)) for fold in range(n_used)])
-    several = np.flatnonzero(sample.counts > 1)
-    if groups is None and len(several):
-        # The last outcome takes whatever chance is left: that of the folds that are not run.
-        shares = rng.multinomial(sample.counts[several], [*[1 / n_folds] * n_used, 0]).T[:-1]
-        held_out[:, several] = shares / sample.counts[several] * sample.weights[several]
+    if groups is None:
+        # A cell of several separate observations is shared among the folds, class by class.
+        several = sample.counts > 1
+        for label in np.flatnonzero(np.bincount(sample.labels[several])):
+            cells = np.flatnonzero(several & (sample.labels == label))
+            left = sample.counts[cells]
+            for fold in range(n_used):
+                drawn = rng.multivariate_hypergeometric(left, left.sum() // (n_folds - fold))
+                held_out[fold, cells] = drawn / sample.counts[cells] * sample.weights[cells]
+                left = left - drawn
     return held_out
 
 

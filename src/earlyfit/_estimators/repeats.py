@@ -8,6 +8,7 @@ from earlyfit._typing import Array, Matrix
 
 _SCREENED_COLUMNS = 8
 _BLOCK_ENTRIES = 2**18
+_MOST_OBSERVATIONS = 10**8  # NumPy draws without replacement only from under 1e9
 _ENTROPY_ROWS = 512
 _LARGEST_COUNT_OF_LEAST_WEIGHT = 16
 
@@ -78,6 +79,7 @@ def independent_counts(X: Matrix, counts: Array, patterns: Array, n_classes: int
     """
     counts = counts.astype(np.int64)
     counts //= np.gcd.reduce(counts)
+    counts = -(-counts // (1 + counts.sum() // _MOST_OBSERVATIONS))
     varied = counts.max() > 1 and len(np.unique(counts)) > min(n_classes, len(counts) - 1)
     if not varied:
         return np.ones_like(counts)
