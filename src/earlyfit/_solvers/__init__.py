@@ -1,0 +1,1 @@
+"""Solvers that reach a point of the path, or its limit, to a tolerance."""
