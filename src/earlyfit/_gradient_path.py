@@ -2,31 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
-from sklearn.utils.validation import check_X_y
 
 from earlyfit._core.loop import follow
-from earlyfit._core.losses import Exponential, Logistic, Loss, Squared
-from earlyfit._core.runs import Runs
-from earlyfit._core.steppers import STEPPERS
-from earlyfit._design.choice import cheapest_design, rows_design
-from earlyfit._design.columns import Columns
+from earlyfit._core.runs import Point
+from earlyfit._core.steppers import STEPPERS, Stepper
 from earlyfit._design.spectrum import Spectrum
 from earlyfit._design.threads import block_threads
+from earlyfit._solvers.flow import flow
+from earlyfit._solvers.normalized import Accelerated, Normalized
+from earlyfit._solvers.path_problem import LOSSES, PathProblem, PathRun
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS, canonical
 
-LOSSES: dict[str, type[Loss]] = {
-    "logistic": Logistic,
-    "exponential": Exponential,
-    "squared": Squared,
-}
+Until = Callable[[float, Array, float], bool]
+
+_MARGIN_STEPPERS = {"normalized": Normalized, "accelerated": Accelerated}
 
 
 @dataclass(frozen=True)
@@ -47,10 +43,11 @@ class GradientPath:
     {
         "X": ["array-like", "sparse matrix"],
         "y": ["array-like"],
-        "loss": [StrOptions(set(LOSSES))],
-        "method": [StrOptions(set(STEPPERS))],
+        "loss": [StrOptions(set(LOSSES)), None],
+        "method": [StrOptions({*STEPPERS, "flow", *_MARGIN_STEPPERS})],
         "step_size": [Interval(Real, 0, None, closed="neither"), None],
         "growth": [Interval(Real, 1, 2, closed="right")],
+        "tol": [Interval(Real, 1e-13, 1e-2, closed="both")],
         "until": [callable, None],
     },
     prefer_skip_nested_validation=True,
@@ -60,14 +57,16 @@ def gradient_path(
     y: ArrayLike,
     *,
     times: ArrayLike,
-    loss: str = "logistic",
+    loss: str | None = None,
     method: str = "chebyshev",
     step_size: float | None = None,
     growth: float = 1.25,
+    tol: float = 1e-7,
+    sample_weight: ArrayLike | None = None,
     start: ArrayLike | None = None,
-    until: Callable[[float, Array, float], bool] | None = None,
+    until: Until | None = None,
 ) -> GradientPath:
-    """Follow ``w ← w - η∇f(w)``, and return w at the given times τ = ηt.
+    """Follow ``w ← w - η∇f(w)``, or a relative of it, and return w at the given times τ = ηt.
 
     Parameters
     ----------
@@ -76,18 +75,26 @@ def gradient_path(
         Any two labels, of which the larger is +1, or only -1 or +1. For the squared loss,
         numbers, in one column or several.
     times : array of shape (n_times,)
-        Rising, and not negative. "gd" rounds each to a whole number of steps.
-    loss : {"logistic", "exponential", "squared"}, default="logistic"
+        Rising, and not negative. Methods with a fixed step round each to a whole number of steps.
+    loss : {"logistic", "exponential", "squared"}, optional
         The mean of ``ln(1 + exp(-y x'w))``, the sum of ``exp(-y x'w)``, or half the mean of
-        ``(x'w - y)²``.
-    method : {"chebyshev", "gd"}, default="chebyshev"
-        "gd" is the textbook loop, and takes τ/η gradients. "chebyshev" follows its limit for
-        small η, to first order, with about the square root of that.
+        ``(x'w - y)²``. The default is "logistic", except where the method is defined only for
+        "exponential".
+    method : {"chebyshev", "gd", "flow", "normalized", "accelerated"}, default="chebyshev"
+        "gd" is the textbook loop, and takes τ/η gradients. "flow" is its limit for small η, to
+        the tolerance ``tol``. "chebyshev" follows the flow to first order, with about √(τ/η)
+        gradients. "normalized" is ``w ← w - η∇f/f`` on the exponential loss. "accelerated" adds
+        momentum to that, and its time counts steps.
     step_size : float, optional
-        η for "gd", by default 1 / curvature. The first and least step for "chebyshev".
+        η, by default 1 / curvature for "gd" and 1 for "normalized" and "accelerated". The first
+        and least step for "chebyshev". "flow" does not use it.
     growth : float, default=1.25
         Each step of "chebyshev" multiplies the time by this. Its error is in proportion to
-        ``growth - 1``.
+        ``growth - 1``. "flow" asks ``until`` at the same intervals, with no effect on its error.
+    tol : float, default=1e-7
+        The relative error that "flow" allows in each step of its solver.
+    sample_weight : array of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
     start : array shaped like ``coef[0]``, optional
         Zero by default.
     until : callable, optional
@@ -105,89 +112,80 @@ def gradient_path(
     >>> path.coef.tolist()
     [[0.0], [0.5]]
     """
-    X, targets = check_X_y(X, y, multi_output=loss == "squared", **MATRIX_CHECKS)
-    X, wanted = canonical(X), checked_times(times)
-    shape = (*targets.shape[1:], X.shape[1])
-    targets = loss_targets(targets, loss)
-    n_rows, n_outputs = X.shape[0], int(np.prod(shape[:-1]))
+    problem = PathProblem.checked(X, y, _loss_for(method, loss), sample_weight, start)
+    wanted = _checked_times(times)
+    if method == "flow":
+        exact = flow(problem, tol)
+        exact.first_step = exact.first_step * (growth - 1) if until else inf
+        return _record(exact.runs, exact, wanted, growth, until)
 
-    columns = Columns.measure(X, np.ones(n_rows), centred=False)
-    scaling = columns.as_given()
+    if method in _MARGIN_STEPPERS:
+        problem = problem.in_float64()
     # The Gram form pays for each look at the coefficients with a product with X.
-    design = (
-        rows_design(columns, scaling) if until else cheapest_design(columns, scaling, n_outputs)
-    )
-    origin = np.zeros((n_outputs, X.shape[1]), X.dtype)
-    if start is not None:
-        origin = _checked_start(start, shape, X.dtype).reshape(origin.shape)
-    weights = np.full((1, n_rows), 1.0 if loss == "exponential" else 1 / n_rows)
-    offsets = None if start is None else (X @ origin.T).T
-    runs = Runs(design, LOSSES[loss], targets, weights, offsets=offsets)
-
-    with block_threads(design.n_entries):
-        stepper = STEPPERS[method](
-            runs,
-            Spectrum(design),
-            np.zeros((1, n_outputs, design.size + 1), design.dtype),
-            fit_intercept=False,
-            step_size=step_size and step_size * design.time_unit,
-        )
-        if method == "gd":
+    run = PathRun(problem, gram=until is None)
+    with block_threads(run.design.n_entries):
+        stepper = _stepper(run, method, step_size)
+        if method != "chebyshev":
             growth = 1 if until else 2
         elif step_size is None:
             stepper.first_step *= growth - 1
-
-        def coefficients(parameters: Array) -> Array:
-            return (origin + design.linear_model(parameters)[0]).reshape(-1, *shape)
-
-        def must_stop(point: Any) -> bool:
-            time = stepper.time / design.time_unit
-            return bool(until and until(time, coefficients(point.parameters)[0], point.loss[0]))
-
-        points, reached = [], []
-        stopped = must_stop(stepper.point)
-        for time in wanted * design.time_unit:
-            stopped = stopped or any(map(must_stop, follow(stepper, time, growth)))
-            points.append((stepper.point.parameters[0], stepper.point.loss[0]))
-            reached.append(stepper.time / design.time_unit)
-            if stopped:
-                break
-    asked = wanted[: len(reached)]
-    parameters, losses = map(np.array, zip(*points, strict=True))
-    return GradientPath(
-        times=np.where(np.isclose(reached, asked, rtol=1e-12, atol=0), asked, reached),
-        coef=coefficients(parameters),
-        loss=losses,
-        n_iter=stepper.n_evaluations,
-        stopped=stopped,
-    )
+        return _record(run, stepper, wanted, growth, until)
 
 
-def checked_times(times: ArrayLike) -> Array:
-    """Return the times as a rising vector."""
+def _loss_for(method: str, loss: str | None) -> str:
+    if method not in _MARGIN_STEPPERS:
+        return loss or "logistic"
+    if loss not in (None, "exponential"):
+        raise ValueError(
+            f"method={method!r} is defined only for the exponential loss, not loss={loss!r}. "
+            "Leave loss out, or use method='flow', 'chebyshev' or 'gd'."
+        )
+    return "exponential"
+
+
+def _checked_times(times: ArrayLike) -> Array:
     vector = check_array(np.atleast_1d(times), ensure_2d=False, dtype="f8", input_name="times")
     if vector.ndim != 1 or vector[0] < 0 or (np.diff(vector) < 0).any():
         raise ValueError("times must be a list of times of 0 or more, in rising order.")
     return vector
 
 
-def loss_targets(y: Array, loss: str) -> Array:
-    """Return signs for a classification loss, or ``(outputs, rows)`` for the squared loss."""
-    if loss == "squared":
-        return np.ascontiguousarray(y.reshape(len(y), -1).T, np.float64)
-    labels = np.unique(y)
-    if len(labels) == 2:
-        return np.where(y == labels[1], 1.0, -1.0)
-    if labels.tolist() in ([1], [-1]):
-        return y.astype(np.float64)
-    raise ValueError(
-        f"The {loss} loss needs two classes, but y has {len(labels)}. For more, use "
-        "EarlyStopClassifier; for numbers, use loss='squared'."
+def _stepper(run: PathRun, method: str, step_size: float | None) -> Stepper:
+    if method in _MARGIN_STEPPERS:
+        return _MARGIN_STEPPERS[method](run, step_size or 1.0)
+    return STEPPERS[method](
+        run,
+        Spectrum(run.design),
+        run.start,
+        fit_intercept=False,
+        step_size=step_size and step_size * run.design.time_unit,
     )
 
 
-def _checked_start(start: ArrayLike, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    checked = check_array(start, ensure_2d=False, dtype=dtype, input_name="start")
-    if checked.shape != shape:
-        raise ValueError(f"start has shape {checked.shape}. Give it the shape {shape}.")
-    return checked
+def _record(
+    run: PathRun, stepper: Stepper, wanted: Array, growth: float, until: Until | None
+) -> GradientPath:
+    """Follow the stepper, and keep its points at the wanted times."""
+    time_unit = run.design.time_unit
+
+    def must_stop(point: Point) -> bool:
+        time = stepper.time / time_unit
+        return bool(until and until(time, run.coefficients(point.parameters)[0], point.loss[0]))
+
+    points, reached = [], []
+    stopped = must_stop(stepper.point)
+    for time in wanted * time_unit:
+        stopped = stopped or any(map(must_stop, follow(stepper, time, growth)))
+        points.append((stepper.point.parameters[0], stepper.point.loss[0]))
+        reached.append(stepper.time / time_unit)
+        if stopped:
+            break
+    asked = wanted[: len(reached)]
+    parameters, losses = map(np.array, zip(*points, strict=True))
+    return GradientPath(
+        times=np.where(np.isclose(reached, asked, rtol=1e-12, atol=0), asked, reached),
+        coef=run.coefficients(parameters),
+        loss=losses,
+        n_iter=stepper.n_evaluations,
+        stopped=stopped,
+    )
