@@ -2,18 +2,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import classes, relative_error, textbook_descent, textbook_gradient
+from path_problems import LOSSES, SHAPES, STORES, signed
+from problems import relative_error, textbook_descent, textbook_gradient
 from scipy.integrate import solve_ivp
 
 from earlyfit import gradient_path
 
-LOSSES = pytest.mark.parametrize("loss", ["logistic", "exponential", "squared"])
-SHAPES = pytest.mark.parametrize("shape", [(40, 10), (20, 60)])
-
-
-def signed(*shape, **options):
-    X, y = classes(*shape, **options)
-    return X / np.sqrt(shape[1]), 2 * y - 1
+METHODS = ["gd", "chebyshev", "flow", "normalized", "accelerated"]
 
 
 @LOSSES
@@ -97,11 +92,32 @@ def test_default_step_never_raises_the_loss_and_times_are_whole_steps():
     assert (np.diff(path.loss) <= 0).all()
 
 
-def test_float32_stays_float32_and_labels_are_free():
+@SHAPES
+@STORES
+@pytest.mark.parametrize(
+    ("method", "loss"),
+    [(method, "exponential") for method in METHODS]
+    + [(method, loss) for method in METHODS[:3] for loss in ("logistic", "squared")],
+)
+def test_weights_are_repeats(shape, store, method, loss):
+    X, y = signed(*shape)
+    counts = np.arange(len(y)) % 4
+    rows = np.repeat(np.arange(len(y)), counts)
+    options = {"loss": loss, "method": method, "times": [1, 5], "tol": 1e-10}
+    weighted = gradient_path(store(X), y, sample_weight=counts, **options)
+    repeated = gradient_path(X[rows], y[rows], **options)
+    assert_allclose(weighted.coef, repeated.coef, atol=1e-7)
+    assert_allclose(weighted.loss, repeated.loss, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_float32_stays_float32_and_labels_are_free(method):
     X, y = signed(30, 10)
-    path = gradient_path(X.astype(np.float32), np.where(y > 0, "yes", "no"), times=[50])
+    path = gradient_path(
+        X.astype(np.float32), np.where(y > 0, "yes", "no"), method=method, times=[9]
+    )
     assert path.coef.dtype == np.float32
-    assert relative_error(path.coef, gradient_path(X, y, times=[50]).coef) < 1e-4
+    assert relative_error(path.coef, gradient_path(X, y, method=method, times=[9]).coef) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -110,6 +126,10 @@ def test_float32_stays_float32_and_labels_are_free():
         ({"times": [2, 1]}, "rising"),
         ({"times": [-1]}, "0 or more"),
         ({"loss": "hinge"}, "'loss' parameter"),
+        ({"method": "normalized", "loss": "logistic"}, "only for the exponential"),
+        ({"method": "accelerated", "loss": "squared"}, "only for the exponential"),
+        ({"method": "flow", "times": [1e250]}, "earlier times"),
+        ({"sample_weight": -np.ones(30)}, "negative"),
         ({"start": [1.0]}, "start has shape"),
         ({"y": np.arange(30) % 3}, "two classes"),
         (

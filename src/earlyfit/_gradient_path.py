@@ -61,7 +61,7 @@ def gradient_path(
     method: str = "chebyshev",
     step_size: float | None = None,
     growth: float = 1.25,
-    tol: float = 1e-7,
+    tol: float = 1e-6,
     sample_weight: ArrayLike | None = None,
     start: ArrayLike | None = None,
     until: Until | None = None,
@@ -91,8 +91,9 @@ def gradient_path(
     growth : float, default=1.25
         Each step of "chebyshev" multiplies the time by this. Its error is in proportion to
         ``growth - 1``. "flow" asks ``until`` at the same intervals, with no effect on its error.
-    tol : float, default=1e-7
-        The relative error that "flow" allows in each step of its solver.
+    tol : float, default=1e-6
+        The relative error that "flow" allows in each step of its solver. Before the time
+        1 / curvature, it is relative to the distance moved by then.
     sample_weight : array of shape (n_samples,), optional
         A weight of k counts as k copies of the row.
     start : array shaped like ``coef[0]``, optional

@@ -15,6 +15,7 @@ from earlyfit._solvers.row_space import LARGEST_RANK, LATEST_TIME, RowSpaceRun
 from earlyfit._typing import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_LOOSEST_TOL = 1e-4  # past this a step can overshoot into the exponential's wall
 # A smooth path takes a few hundred at most, at the tightest tolerance.
 _MOST_STEPS_PER_DOUBLING = 3000
 
@@ -26,7 +27,10 @@ class Flow(Stepper):
 
     def __init__(self, run: RowSpaceRun) -> None:
         super().__init__(run, Spectrum(run.design), fit_intercept=False)
-        self.point = run.survey(run.start)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.point = run.survey(run.start)
+        if not np.isfinite(self.point.loss).all():
+            raise ValueError("The loss overflows at the start. Use a smaller start, or scale y.")
         # The design's rows have a mean square of 1, so this is about the Hessian's trace.
         at_zero = run.loss.curvature_at_zero(1) * run.total_weight[0]
         self.first_step = 1 / float(max(at_zero, run.row_curvatures(run.start).sum()))
@@ -49,7 +53,7 @@ class StiffFlow(Flow):
 
     def __init__(self, run: RowSpaceRun, tol: float) -> None:
         super().__init__(run)
-        self._tol = tol
+        self._tol = min(tol, _LOOSEST_TOL)
         self._unit = self.first_step
 
     def advance(self, time: float, budget: float) -> bool:
@@ -79,7 +83,7 @@ class StiffFlow(Flow):
         time = self._unit * math.expm1(solver.t) / self.runs.design.time_unit
         raise ValueError(
             f"Past τ = {time:.1e} rounding errors in the gradient outweigh tol={self._tol:g}. This "
-            "happens when only some of the rows can be separated. Use earlier times or a larger tol."
+            "happens when only some of the rows can be separated. Use earlier times, or raise tol."
         )
 
     @cached_property
@@ -110,7 +114,7 @@ def flow(problem: PathProblem, tol: float) -> Flow:
     """Return the flow's stepper for the problem's loss."""
     if min(problem.X.shape) > LARGEST_RANK:
         raise ValueError(
-            f"method='flow' factorises matrices as large as the shorter side of X, which must be "
+            "method='flow' factorises matrices as large as the shorter side of X, which must be "
             f"at most {LARGEST_RANK:,}, but X has shape {problem.X.shape}. Use method='chebyshev', "
             "which comes closer to the flow as growth nears 1."
         )

@@ -18,10 +18,12 @@ from earlyfit._typing import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _MOST_NEWTON_STEPS = 50
-_EASY_NEWTON_STEPS = 4
+_FEW_STEPS = 4
 _MOST_HALVINGS = 60
 _FIRST_LEAP = math.log(10)
-_WAYPOINT_TOL = 1e-3
+_LONGEST_LEAP = math.log(1e6)
+# Far out a step gains only 1 of margin, so a looser test would pass before the minimum is near.
+_WAYPOINT_TOL = 1e-5
 _CG_TOLERANCE = 1e-3
 _MOST_CG_STEPS = 2000
 
@@ -38,7 +40,7 @@ class Newton(ABC):
     remedy: str
 
     def __init__(self, run: PathRun, size: int, tol: float) -> None:
-        self.run, self._tol = run, tol
+        self.run, self._tol = run, min(tol, _WAYPOINT_TOL)
         self._point = np.zeros(size)
 
     @abstractmethod
@@ -55,7 +57,9 @@ class Newton(ABC):
 
     def solutions(self, penalties: Array) -> Iterator[Array]:
         """Yield the parameters at each of the penalties, which must fall."""
-        penalty, leap = max(penalties[0], self.run.total_weight[0]), _FIRST_LEAP
+        # Above the loss's top curvature the problem is nearly quadratic, and needs no waypoints.
+        easy = self.run.total_weight[0]
+        penalty, leap = max(penalties[0], easy), _FIRST_LEAP
         if penalties[-1] * LATEST_TIME < 1:
             least = self.run.design.time_unit / LATEST_TIME
             raise ValueError(f"The loss underflows at penalties below {least:.0e}. Raise them.")
@@ -64,12 +68,12 @@ class Newton(ABC):
             while penalty > wanted:
                 # The far path is nearly straight in ln λ, so its tangent is a good guess.
                 tangent = solve(penalty * self._point)
-                previous, penalty = penalty, max(wanted, penalty * math.exp(-leap))
+                previous, penalty = penalty, max(wanted, min(easy, penalty * math.exp(-leap)))
                 self._descend(tangent * math.log(previous / penalty), penalty)
                 tol = self._tol if penalty == wanted else _WAYPOINT_TOL
                 solve, n_steps = self._converge(penalty, tol)
                 if penalty > wanted:
-                    leap = leap * 1.5 if n_steps <= _EASY_NEWTON_STEPS else _FIRST_LEAP
+                    leap = min(1.5 * leap, _LONGEST_LEAP) if n_steps <= _FEW_STEPS else _FIRST_LEAP
             yield self.parameters(self._point)
 
     def _converge(self, penalty: float, tol: float) -> tuple[Solve, int]:

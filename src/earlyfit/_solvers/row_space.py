@@ -18,6 +18,7 @@ LARGEST_RANK = 4096  # a factorisation of this size takes seconds, and a path ne
 # In the design's units. A little later the logistic loss's exponentials are cut off.
 LATEST_TIME = 1e200
 _GRAM_RESOLUTION = 1e-14
+_LEAST_INDEPENDENCE = 1e-8  # the least eigenvalue of the columns' matrix of cosines
 
 
 class _Span(NamedTuple):
@@ -93,12 +94,25 @@ def _span(problem: PathProblem) -> _Span:
     peak = max(X.max(), -X.min())
     if peak == 0:
         return _Span(np.zeros((X.shape[0], 1)), _identity(1), np.zeros(1), np.zeros_like)
-    root = np.sqrt(problem.weights) if diagonal else np.ones(X.shape[0])
-    span = _sparse_span(X, root, peak) if sp.issparse(X) else _dense_span(X, root)
-    if len(span.singular) == X.shape[1] and not diagonal:
+    if not diagonal and _has_independent_columns(X, peak):
         # A rotation would spread each column's rounding errors over all the others.
-        return _Span(X, _identity(X.shape[1]), span.singular, np.asarray)
-    return span
+        return _Span(X, _identity(X.shape[1]), np.empty(0), np.asarray)
+    root = np.sqrt(problem.weights) if diagonal else np.ones(X.shape[0])
+    return _sparse_span(X, root, peak) if sp.issparse(X) else _dense_span(X, root)
+
+
+def _has_independent_columns(X: Matrix, peak: float) -> bool:
+    """Say whether the columns are clearly independent, whatever their sizes."""
+    if X.shape[0] < X.shape[1]:
+        return False
+    scaled = X / peak
+    gram = _dense(scaled.T @ scaled)
+    np.fill_diagonal(gram, gram.diagonal() * (1 - _LEAST_INDEPENDENCE))
+    try:
+        np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _dense_span(X: Array, root: Array) -> _Span:
