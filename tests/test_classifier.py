@@ -220,6 +220,8 @@ X_GOOD, Y_GOOD = classes(30, 4)
         ({"cv": 4}, {"groups": np.arange(30) % 3}, "Lower cv"),
         ({"cv": KFold(3)}, {"groups": np.arange(30) % 3}, "group on both sides"),
         ({"cv": [([0, 1], [99])]}, {}, "indices into the 30 rows"),
+        ({"cv": [([0, 1, 2], [2, 3])]}, {}, "rows that it trains on"),
+        ({}, {"X_val": X_GOOD, "y_val": 0 * Y_GOOD}, "only one class"),
         ({"cv": []}, {}, "no splits"),
         ({"cv": 1}, {}, "'cv' parameter"),
         ({"cv": "loo"}, {}, "'cv' parameter"),

@@ -58,7 +58,9 @@ def test_large_spectrum_finds_loud_directions_and_what_is_under_them(form):
     X[:, :10] *= 1000
     truth = np.linalg.svd(X, compute_uv=False) ** 2 / (X**2).sum()
     spectrum = Spectrum(design_in(form, X))
-    assert truth[-1] <= spectrum.bottom() < truth[10]
+    assert not spectrum.is_above(truth[10])
+    assert not spectrum.is_above(1.01 * truth[-1]) or form != "gram"
+    assert spectrum.is_above(0.99 * truth[-1])
     assert_allclose(spectrum.basis(32).values[:10], truth[:10], rtol=1e-6)
 
 

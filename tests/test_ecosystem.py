@@ -15,13 +15,21 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from typer.testing import CliRunner
 
-from earlyfit import EarlyStopClassifier
+from earlyfit import EarlyStopClassifier, EarlyStopRegressor
 from earlyfit._cli import app
 
 X, Y = classes(90, 20, n_classes=3, signal=4)
 
 
-@parametrize_with_checks([EarlyStopClassifier(), EarlyStopClassifier(calibrate=False, stop="1se")])
+@parametrize_with_checks(
+    [
+        EarlyStopClassifier(),
+        EarlyStopClassifier(calibrate=False, stop="1se"),
+        EarlyStopClassifier(kernel="rbf"),
+        EarlyStopRegressor(),
+        EarlyStopRegressor(kernel="rbf"),
+    ]
+)
 @pytest.mark.filterwarnings("default")
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from problems import classes, loss_on
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
@@ -30,6 +31,44 @@ def test_quiet_signal_under_loud_noise(n_rows, n_features, n_loud, ratio, excess
     model = EarlyStopClassifier().fit(X[:n_rows], y[:n_rows])
     assert loss_on(model, X[n_rows:], y[n_rows:]) < least[n_rows:].mean() + excess
     assert model.n_iter_ < 1000
+
+
+@pytest.mark.parametrize("loudest", [30, 1000])
+def test_quiet_signal_under_a_smooth_spectrum_that_holds_a_weak_one(loudest):
+    rng = np.random.default_rng(100)
+    X = rng.standard_normal((4500, 300))
+    y, least = labelled(rng, 3 * X[:, -1] + X[:, 0])
+    X[:, :100] *= np.geomspace(loudest, loudest**0.33, 100)
+    X = X @ np.linalg.qr(rng.standard_normal((300, 300))).Q
+    model = EarlyStopClassifier().fit(X[:1500], y[:1500])
+    assert loss_on(model, X[1500:], y[1500:]) < least[1500:].mean() + 0.13
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("value", [-100, 999, 1e7])
+def test_one_bad_cell_in_the_informative_column(store, value):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3500, 10))
+    y, _ = labelled(rng, 2 * X[:, 0])
+    clean = loss_on(EarlyStopClassifier().fit(X[:500], y[:500]), X[500:], y[500:])
+    X[0, 0] = value
+    model = EarlyStopClassifier().fit(store(X[:500]), y[:500])
+    assert loss_on(model, X[500:], y[500:]) < clean + 0.01
+
+
+def test_a_rare_subgroup_of_large_rows_keeps_its_weight():
+    rng = np.random.default_rng(0)
+    rare = rng.random(12_000) < 0.03
+    X = rng.standard_normal((12_000, 10)) + 30 * rare[:, None]
+    y, least = labelled(rng, 3.5 * rare - 3)
+    model = EarlyStopClassifier().fit(X[:2000], y[:2000])
+    assert loss_on(model, X[2000:], y[2000:]) < least[2000:].mean() + 0.005
+
+
+def test_far_apart_classes_get_confidence_from_few_rows():
+    y = np.arange(3030) % 3
+    X = np.random.default_rng(0).standard_normal((3030, 5)) + 10 * np.eye(5)[y]
+    assert loss_on(EarlyStopClassifier().fit(X[:30], y[:30]), X[30:], y[30:]) < 0.005
 
 
 def test_wide_float32_data_keeps_a_signal_that_its_gram_matrix_would_lose():
@@ -109,7 +148,9 @@ def curves(training, held_out):
     ],
 )
 def test_ending_rules(training, held_out, slowest_rate, expected):
-    found = ending(curves(training, held_out), lambda: slowest_rate, can_see_to_the_end=True)
+    found = ending(
+        curves(training, held_out), lambda rate: slowest_rate > rate, can_see_to_the_end=True
+    )
     assert found == expected
 
 

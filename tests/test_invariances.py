@@ -63,7 +63,7 @@ def test_other_numeric_types(task, dtype):
     X, y, _ = task
     X = (X > 0).astype(dtype)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No fold can")
+        warnings.filterwarnings("ignore", "No fold has")
         assert_allclose(proba(X, y), proba(X.astype(float), y), atol=2e-3)
 
 
@@ -71,7 +71,7 @@ def test_other_numeric_types(task, dtype):
 def test_whole_weights_are_repeats_and_zero_drops_a_row(task, discrete):
     X, y, rng = task
     X = np.sign(X[:, :3]) if discrete else X
-    counts = rng.integers(0, 4, len(y))
+    counts = rng.integers(0, rng.choice([4, 60]), len(y))
     counts[:8] += 1
     repeated = proba(X.repeat(counts, axis=0), y.repeat(counts), on=X)
     assert_allclose(proba(X, y, counts), repeated, atol=1e-6)
@@ -87,7 +87,7 @@ def test_one_factor_on_all_weights(task, factor):
 
 @settings(max_examples=150)
 @given(st.data(), st.sampled_from([32, 64]), st.booleans(), st.booleans())
-@pytest.mark.filterwarnings("ignore:No fold can")
+@pytest.mark.filterwarnings("ignore:No fold has")
 def test_any_finite_input_gives_probabilities(data, width, sparse, intercept):
     shape = data.draw(st.tuples(st.integers(2, 14), st.integers(1, 6)))
     numbers = st.floats(width=width, allow_nan=False, allow_infinity=False)

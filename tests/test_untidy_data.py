@@ -128,6 +128,34 @@ def test_a_table_of_few_patterns_is_learnt_from_its_counts(n_features):
     assert_allclose(model.predict_proba(X)[:, 1], truth, atol=0.04)
 
 
+@pytest.mark.parametrize("counts", [[903, 97, 211, 789], [90, 10, 10, 90]])
+def test_a_table_of_counts_in_any_unit(counts):
+    X, y, counts = np.array([[0], [0], [1], [1]]), [0, 1, 0, 1], np.array(counts)
+    whole, shares = (
+        EarlyStopClassifier().fit(X, y, weights).predict_proba([[0], [1]])[:, 1]
+        for weights in (counts, counts / counts.sum())
+    )
+    assert_allclose(shares, whole)
+    assert_allclose(whole, counts[1::2] / (counts[::2] + counts[1::2]), atol=0.13)
+
+
+def test_items_that_recur_with_several_labels_may_be_learnt_one_by_one():
+    rng = np.random.default_rng(0)
+    items = rng.integers(0, 60, 4000)
+    X = np.hstack([np.eye(60), rng.standard_normal((60, 4))])[items]
+    y = (items % 2) ^ (rng.random(4000) < 0.02)
+    assert loss_on(EarlyStopClassifier().fit(X[:2000], y[:2000]), X[2000:], y[2000:]) < 0.13
+
+
+def test_empty_sparse_columns_change_nothing():
+    X, y = classes(300, 400, density=0.05)
+    narrow = sp.csr_array(X)
+    wide = sp.csr_array((narrow.data, narrow.indices * 50, narrow.indptr), shape=(300, 20_000))
+    model = EarlyStopClassifier().fit(wide, y)
+    assert_allclose(model.coef_[:, ::50], EarlyStopClassifier().fit(X, y).coef_, atol=1e-8)
+    assert np.count_nonzero(model.coef_) == 400
+
+
 def test_one_row_copied_many_times_does_not_rule_the_tuning():
     X, y = classes(3500, 30, signal=3)
     clean = loss_on(EarlyStopClassifier().fit(X[:500], y[:500]), X[500:], y[500:])

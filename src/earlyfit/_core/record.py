@@ -12,6 +12,9 @@ from earlyfit._typing import Array
 class FitPath:
     """The path of a fit. Each array has one entry per checkpoint, from time 0.
 
+    A regressor's losses are half the mean squared error, and its margin is NaN. With several
+    targets its arrays have a second axis for them.
+
     Attributes
     ----------
     times
@@ -24,17 +27,19 @@ class FitPath:
     temperature
         The divisor already folded into ``coef``.
     norm, margin
-        The length of the weights before calibration, in the units of X, and the least lead of
-        any training row's own class, divided by that length.
+        The length of the weights before calibration, on the rescaled columns if ``scaled``, and the
+        least lead of any training row's own class, divided by that length.
     coef, intercept
-        The calibrated models, in the units of X.
+        The calibrated models, in the units of X. With a kernel, ``coef`` is ``dual_coef_``.
     n_iter
         The gradient evaluations that it took to get there.
     ended : str
         Why the run ended: "interpolated", "overfitting", "converged", "precision", "time",
         "callback" or "max_iter".
+    method : str
+        How the path was followed.
     form : str
-        How the products were done: "dense", "sparse" or "gram".
+        How the products were done: "dense", "sparse", "gram" or "kernel".
     scaled : bool
         Whether the columns were rescaled. Times are then those of the rescaled problem.
     """
@@ -50,10 +55,11 @@ class FitPath:
     intercept: Array = field(repr=False)
     n_iter: Array
     ended: Ending
+    method: str
     form: str
     scaled: bool
 
-    def model_at(self, time: float) -> tuple[Array, Array, float]:
+    def model_at(self, time: float) -> tuple[Array, Array, Array]:
         """Return coefficients, intercept and temperature, linear in ln τ between checkpoints."""
         times = self.times
         if not 0 <= time <= times[-1] * (1 + 1e-12):
@@ -73,4 +79,4 @@ class FitPath:
         def blend(values: Array) -> Array:
             return (1 - share) * values[before] + share * values[after]
 
-        return blend(self.coef), blend(self.intercept), float(1 / blend(1 / self.temperature))
+        return blend(self.coef), blend(self.intercept), 1 / blend(1 / self.temperature)

@@ -20,6 +20,12 @@ _CURVATURE_SAFETY = 1.25
 _MULTICLASS_SAFETY = 1.55
 _LOSS_TOLERANCE = 1e-4
 _LARGEST_FIRST_LEAD = 8.0
+_EXHAUSTED = 100  # factors of e by which even a direction at the level of rounding has decayed
+_MOST_STAGES = 100_000
+_TOO_STIFF = (
+    "The loss is too steep here for Chebyshev steps. Start nearer zero, stop earlier, or use "
+    "gradient_path with method='flow'."
+)
 
 
 class Stepper(ABC):
@@ -91,7 +97,7 @@ class Descent(Stepper):
         self.point = runs.survey(start)
         # Two classes are a row's worst case, however many there are.
         curvature = runs.loss.curvature_at_zero(min(start.shape[1], 2))
-        crowding = float((runs.weights / runs.design.weights).max())
+        crowding = float((runs.weights / np.maximum(runs.design.weights, 1e-30)).max())
         self.first_step = step_size or 1 / (curvature * crowding * (spectrum.accurate_top or 1))
 
     def reachable(self, time: float) -> float:
@@ -106,7 +112,7 @@ class Descent(Stepper):
         with np.errstate(over="ignore", invalid="ignore"):
             point = self.runs.survey(self._run_stages(metric, repeat(stage, n_steps)))
         if not np.isfinite(point.loss).all():
-            raise ValueError("Gradient descent diverged. Use a smaller step_size, or the default.")
+            raise ValueError("Gradient descent diverged. Use a smaller step_size.")
         self.point, self.time = point, self.n_evaluations * self.first_step
         return True
 
@@ -146,18 +152,25 @@ class Chebyshev(Stepper):
 
     def advance(self, time: float, budget: float) -> bool:
         step = time - self.time
+        if self.time * self.runs.design.resolution * self.point.softness.min() > _EXHAUSTED:
+            self.time = time
+            return True
+        if not np.isfinite(self.point.bent_probe).all():
+            raise ValueError(_TOO_STIFF)
         while True:
             metric = self._ladder.metric(self.point, step)
             curvature, probe = self._power_iteration(metric)
             # s stages are stable for hβ up to s² + 1/4, and a little more.
             reach = np.maximum(step * self._safety * curvature - 0.25, 1)
-            n_stages = np.ceil(np.sqrt(reach)).astype(np.intp)
+            n_stages = np.ceil(np.sqrt(np.minimum(reach, 1e30))).astype(np.intp)
             if not self._ladder.climb(n_stages):
                 break
         self._probe = probe
         n_pieces = np.ones_like(n_stages)
         ceiling = self.point.loss * (1 + _LOSS_TOLERANCE) + self._rounding
         while (cost := (n_stages * n_pieces).max()) <= budget:
+            if cost > _MOST_STAGES:
+                raise ValueError(_TOO_STIFF)
             budget -= cost
             stages = _schedule(step, n_stages, n_pieces, self.runs.design.dtype)
             with np.errstate(over="ignore", invalid="ignore"):

@@ -31,6 +31,7 @@ class Curves:
     training: list[float] = field(default_factory=list)
     held_out: list[float] = field(default_factory=list)
     standard_errors: list[float] = field(default_factory=list)
+    negligible: float = 5e-4  # the share of the first loss that is not worth a step
 
     def ago(self, strides: int) -> int:
         """Return the last checkpoint at least so many strides before the newest."""
@@ -39,25 +40,25 @@ class Curves:
     def stalled(self, strides: int) -> bool:
         """Say whether the held-out loss has gained nothing that matters in so many strides."""
         then, best = self.ago(strides), min(self.held_out)
-        tolerance = 0.008 * best + 0.0005 * self.held_out[0]
+        tolerance = 0.008 * best + self.negligible * self.held_out[0]
         return then > 0 and min(self.held_out[: then + 1]) <= best + tolerance
 
 
 def ending(
-    curves: Curves, slowest_rate: Callable[[], float], *, can_see_to_the_end: bool
+    curves: Curves, has_settled: Callable[[float], bool], *, can_see_to_the_end: bool
 ) -> Ending | None:
     """Return why no later time can be expected to do better, or None to go on.
 
     A flat or rising held-out loss is never reason enough: it is what loud noise directions cause
-    before a quiet signal is reached. ``slowest_rate`` returns the decay rate of the slowest
-    direction, and is called only when needed. ``can_see_to_the_end`` says that further steps
-    stay cheap however stiff the problem, so there is no call to take any risk.
+    before a quiet signal is reached. ``has_settled(rate)`` says whether every direction
+    decays at least that fast, and is called only when needed. ``can_see_to_the_end`` says that
+    further steps stay cheap however stiff the problem, so there is no call to take any risk.
     """
     if not curves.stalled(1):
         return None
     training, held_out = curves.training, curves.held_out
     best = min(held_out)
-    if training[-1] < best / 4 or best < held_out[0] / 200:
+    if training[-1] < best / 4 or best <= 10 * curves.negligible * held_out[0]:
         return Ending.INTERPOLATED
     drop = training[curves.ago(1)] - training[-1]
     has_skill = best < held_out[0] - 2 * curves.standard_errors[held_out.index(best)]
@@ -66,9 +67,10 @@ def ending(
             return Ending.OVERFITTING
         # Before a gap in the spectrum the training loss levels off. Here it does not.
         earlier_drop = training[curves.ago(2)] - training[curves.ago(1)]
-        if not can_see_to_the_end and curves.stalled(2) and drop > 0.6 * earlier_drop:
+        risk_is_small = not can_see_to_the_end and best < 0.75 * held_out[0]
+        if risk_is_small and curves.stalled(2) and drop > 0.6 * earlier_drop:
             return Ending.OVERFITTING
-    if drop < 0.008 * training[-1] and curves.times[-1] * slowest_rate() > _SETTLED:
+    if drop < 0.008 * training[-1] and has_settled(_SETTLED / curves.times[-1]):
         return Ending.CONVERGED
     return None
 

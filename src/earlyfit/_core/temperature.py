@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
 from earlyfit._core.losses import ClassLoss
 from earlyfit._typing import Array
@@ -89,10 +90,32 @@ class Judge:
         if size == 0:
             return self.score(self._priors)
         direction /= size
-        best, tilt = self._fit(direction)
-        return self.score((1 + tilt) * self._priors + best * direction, best / size, carry, tilt)
 
-    def _fit(self, direction: Array) -> tuple[float, float]:
+        def verdict(caution: float) -> Verdict:
+            best, tilt = self._fit(direction, caution)
+            return self.score(
+                (1 + tilt) * self._priors + best * direction, best / size, carry, tilt
+            )
+
+        cautious = verdict(1)
+        if cautious.loss * self._sample_size > 1.5:
+            return cautious
+        caution = self._caution(cautious.scores)
+        return verdict(caution) if caution < 1 else cautious
+
+    def _caution(self, scores: Array) -> float:
+        """Return the weight of Firth's penalty, which stands for half a row on the wrong side.
+
+        When every margin is large beside their spread, even a heavy tail (Student's, with four
+        degrees of freedom) expects fewer wrong rows than that.
+        """
+        margins = self._loss(scores, self._targets).margins()[0]
+        mean = float(margins @ self._weights)
+        deviation = float(np.square(margins - mean) @ self._weights) ** 0.5
+        expected = self._sample_size * stdtr(4, -mean / max(deviation, 1e-30))
+        return float(max(2 * expected, 1 / self._sample_size))
+
+    def _fit(self, direction: Array, caution: float) -> tuple[float, float]:
         """Return the multiples of ``direction`` and of the prior to add to the prior.
 
         Firth's penalty keeps the first finite when every held-out row is right by luck. Both are
@@ -107,7 +130,7 @@ class Judge:
         step = 0.0
         for _ in range(_NEWTON_STEPS):
             last_step = step
-            step, tilt_step_for = self._newton_step(direction, size, tilt)
+            step, tilt_step_for = self._newton_step(direction, size, tilt, caution)
             if step * last_step < 0:
                 reach **= 0.5
             step = min(max(size + step, size / reach), size * reach, _LARGEST_SIZE) - size
@@ -120,13 +143,13 @@ class Judge:
         return max(kept * size, _LEAST_SIZE), kept * tilt
 
     def _newton_step(
-        self, direction: Array, size: float, tilt: float
+        self, direction: Array, size: float, tilt: float, caution: float
     ) -> tuple[float, Callable[[float], float]]:
         """Return Newton's step in the size, and the best step in the tilt for any step in size."""
         loss = self._loss((1 + tilt) * self._priors + size * direction, self._targets)
         slope, curvature, skew = (float(each[0] @ self._weights) for each in loss.along(direction))
         curvature = max(curvature, 1e-30)
-        slope -= skew / curvature / (2 * self._sample_size)
+        slope -= caution * skew / curvature / (2 * self._sample_size)
         if self._is_balanced:
             return -slope / curvature, lambda step: 0.0
         penalty = 1 / (self._sample_size * _TILT_DEVIATION**2)

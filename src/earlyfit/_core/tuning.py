@@ -1,41 +1,74 @@
-"""Run a trial on each scaling of the columns that is worth trying, and keep the better."""
+"""Run a trial on each design that is worth trying, and keep the better."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from earlyfit._core.stopping import Ending, is_beaten
-from earlyfit._core.trial import Problem, Settings, Trial
-from earlyfit._design.choice import cheapest_design
-from earlyfit._design.columns import Columns
+from earlyfit._core.problem import Problem, Settings
+from earlyfit._core.record import FitPath
+from earlyfit._core.stopping import Curves, Ending, is_beaten
+from earlyfit._design.base import Design
 from earlyfit._design.threads import block_threads
+from earlyfit._typing import Array
 
 # Rescaling must lower the held-out loss by this share, or the columns stay as given.
 _TIE = 0.01
 
 
-class Tuned(NamedTuple):
+class Trial(Protocol):
+    """One judged run along the path, on one design."""
+
+    curves: Curves
+    ended: Ending | None
+    scaled: bool
+
+    def __init__(
+        self, problem: Problem, settings: Settings, design: Design, *, scaled: bool
+    ) -> None: ...
+
+    @property
+    def n_evaluations(self) -> int: ...
+
+    def step(self, max_evaluations: float) -> None:
+        """Go to the next checkpoint, and set ``ended`` if it should be the last."""
+
+    def overfitting(self, n_features: int) -> float:
+        """Return the share of the held-out loss that fitting every parameter freely would cost."""
+
+    def newest_model(self) -> tuple[Array, Array]:
+        """Return the coefficients and intercept at the newest checkpoint."""
+
+    def path(self) -> FitPath:
+        """Return the record of the run so far."""
+
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
+
+
+class Tuned(NamedTuple, Generic[AnyTrial]):
     """The better trial, and what all the trials took."""
 
-    trial: Trial
+    trial: AnyTrial
     n_evaluations: int
     ran_out: bool
 
 
 def tune(
-    columns: Columns,
+    kind: type[AnyTrial],
+    designs: Iterable[tuple[Design, bool]],
     problem: Problem,
     settings: Settings,
-    scale: bool | str,
+    n_features: int,
     on_checkpoint: Callable[[Trial], bool],
-) -> Tuned:
-    """Follow the path to its end. ``on_checkpoint`` sees each step, and returns True to halt."""
-    trials: list[Trial] = []
-    for scaled in _scalings(columns, problem, settings, scale):
-        spent = sum(trial.stepper.n_evaluations for trial in trials)
-        scaling = columns.rescaled() if scaled else columns.as_given()
-        design = cheapest_design(columns, scaling, problem.priors.size)
+) -> Tuned[AnyTrial]:
+    """Follow the path to its end on each design, which comes with whether it is rescaled.
+
+    ``on_checkpoint`` sees each step, and returns True to halt.
+    """
+    trials: list[AnyTrial] = []
+    for design, scaled in designs:
+        spent = sum(trial.n_evaluations for trial in trials)
         with block_threads(design.n_entries):
-            trial = Trial(problem, settings, design, scaled=scaled)
+            trial = kind(problem, settings, design, scaled=scaled)
             trials.append(trial)
             while not trial.ended:
                 trial.step(settings.max_iter - spent)
@@ -43,30 +76,13 @@ def tune(
                     trial.ended = Ending.CALLBACK
                 if len(trials) > 1 and is_beaten(trial.curves, trials[0].curves):
                     break
-        if trial.ended in (Ending.CALLBACK, Ending.MAX_ITER) or _has_rows_to_spare(
-            trial, problem, columns
-        ):
+        # With rows to spare, every scaling ends at the same model, and none does much better.
+        settled = trial.ended == Ending.CONVERGED and trial.overfitting(n_features) < _TIE
+        if settled or trial.ended in (Ending.CALLBACK, Ending.MAX_ITER):
             break
     finished = [trial for trial in trials if trial.ended]
     return Tuned(
         min(finished, key=lambda trial: min(trial.curves.held_out) * (1 + _TIE * trial.scaled)),
-        sum(trial.stepper.n_evaluations for trial in trials),
+        sum(trial.n_evaluations for trial in trials),
         trials[-1].ended == Ending.MAX_ITER,
     )
-
-
-def _scalings(
-    columns: Columns, problem: Problem, settings: Settings, scale: bool | str
-) -> list[bool]:
-    if not isinstance(scale, str):
-        return [bool(scale)]
-    # A time that the user gives means something only on a scale that the user knows.
-    can_choose = isinstance(settings.stop, str) and problem.evidence
-    return columns.worth_rescaling() if can_choose else [False]
-
-
-def _has_rows_to_spare(trial: Trial, problem: Problem, columns: Columns) -> bool:
-    """Say whether all overfitting, about parameters / 2n of loss, is within the margin of a tie."""
-    n_parameters = columns.matrix.shape[1] * problem.priors.shape[1]
-    overfitting = n_parameters / (2 * problem.sample_size)
-    return trial.ended == Ending.CONVERGED and overfitting < _TIE * min(trial.curves.held_out)

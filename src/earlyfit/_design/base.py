@@ -1,7 +1,7 @@
 """What the loop may ask of a data matrix, whatever its form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +28,8 @@ class Design(ABC):
         The number of coordinates of w.
     n_entries : int
         How many stored numbers a sweep reads.
+    product_cost, covariance_cost : float
+        The work of a sweep with one vector, and of forming the covariance, in dense multiply-adds.
     max_rank : int
         A bound on the covariance's rank that is the same in every form.
     time_unit : float
@@ -41,6 +43,8 @@ class Design(ABC):
     weights: Array
     size: int
     n_entries: int
+    product_cost: float
+    covariance_cost: float = float("inf")
     max_rank: int
     time_unit: float
     resolution: float
@@ -88,6 +92,16 @@ class Design(ABC):
         parts = [self._forward(operand, block) for _, block in self._blocks(len(vectors))]
         return np.concatenate(parts, axis=1) + bias
 
+    def scorer(self, rows: Array) -> Callable[[Array], Array]:
+        """Return ``scores`` for the given rows alone, which rise. It keeps a copy of them."""
+        block = self._take(rows)
+
+        def scores(vectors: Array) -> Array:
+            operand, bias = self._prepare(vectors)
+            return self._forward(operand, block) + bias
+
+        return scores
+
     def covariance_times(self, vectors: Array) -> Array:
         """Apply the covariance to weight vectors of shape ``(vectors, size)``."""
         parameters = np.zeros((len(vectors), 1, self.size + 1), self.dtype)
@@ -96,6 +110,12 @@ class Design(ABC):
             parameters, lambda rows, scores: (scores * self.weights[rows], None)
         )
         return product[:, 0, :-1]
+
+    def norms(self, parameters: Array) -> Array:
+        """Return the length of each weight vector, measured on the columns that descent sees."""
+        vectors = parameters[..., :-1]
+        squares = np.maximum(np.vecdot(self.dual(vectors), vectors), 0)
+        return np.sqrt(squares, dtype=np.float64) / self.time_unit**0.5
 
     @abstractmethod
     def dual(self, vectors: Array) -> Array:
@@ -106,12 +126,23 @@ class Design(ABC):
         """Return the covariance times fixed random vectors, the same ones in every form."""
 
     @abstractmethod
-    def eigenpairs(self) -> tuple[Array, Array]:
-        """Return the covariance's resolved eigenvalues, falling, and orthonormal eigenvectors."""
+    def eigenpairs(self, weights: Array, *, centred: bool) -> Iterator[tuple[Array, Array]]:
+        """Yield the resolved eigenvalues, falling, and the eigenvectors of several covariances.
+
+        Each row of ``weights`` gives one, which is about its own mean if ``centred``.
+        """
+
+    def covariances(self, weights: Array, *, centred: bool) -> Array:
+        """Return those covariances themselves, if ``covariance_cost`` is finite."""
+        raise NotImplementedError
 
     @abstractmethod
     def linear_model(self, parameters: Array) -> tuple[Array, Array]:
         """Return coefficients and intercepts, in the units of the user's X."""
+
+    @abstractmethod
+    def _take(self, rows: Array) -> Any:
+        """Return a block of the given rows, for ``_forward``."""
 
     def _blocks(self, n_vectors: int) -> list[Block]:
         if n_vectors not in self._block_lists:

@@ -5,15 +5,19 @@ import scipy.sparse as sp
 from earlyfit._design.base import Design
 from earlyfit._design.columns import Columns, Scaling
 from earlyfit._design.gram import GramDesign
-from earlyfit._design.rows import DenseDesign, RowsDesign, SparseDesign
+from earlyfit._design.rows import (
+    SPARSE_ENTRY_COST,
+    SPARSE_PAIR_COST,
+    DenseDesign,
+    RowsDesign,
+    SparseDesign,
+)
 from earlyfit._design.spectrum import CHEAP_RANK
 from earlyfit._typing import Matrix
 
 _TYPICAL_SWEEPS = 60
 # Costs are in multiply-adds of a large dense product, at rates measured on one core.
-_THIN_PRODUCT_FLOOR = 8  # a product with fewer vectors than this waits on memory
-_SPARSE_ENTRY_COST = 30
-_SPARSE_GRAM_PAIR_COST = 400
+THIN_PRODUCT_FLOOR = 8  # a product with fewer vectors than this waits on memory
 _PARAMETER_COST = 100  # the vector operations on one coordinate in one stage
 _LARGEST_SPARSE_GRAM_ROWS = 4096
 
@@ -29,11 +33,11 @@ def cheapest_design(
 ) -> Design:
     """Return the form that does ``n_sweeps`` sweeps with ``n_vectors`` vectors soonest."""
     rows = rows_design(columns, scaling)
-    return GramDesign(rows) if _gram_pays(columns.matrix, n_vectors, n_sweeps) else rows
+    return GramDesign(rows) if _gram_pays(columns.matrix, rows.size, n_vectors, n_sweeps) else rows
 
 
-def _gram_pays(X: Matrix, n_vectors: int, n_sweeps: float) -> bool:
-    n_rows, n_features = X.shape
+def _gram_pays(X: Matrix, n_features: int, n_vectors: int, n_sweeps: float) -> bool:
+    n_rows = X.shape[0]
     if n_rows >= n_features:
         return False
     if n_rows <= CHEAP_RANK:
@@ -43,9 +47,9 @@ def _gram_pays(X: Matrix, n_vectors: int, n_sweeps: float) -> bool:
     elif n_rows <= _LARGEST_SPARSE_GRAM_ROWS:
         # Two rows meet in a column far more often than if all columns were equally common.
         pairs = 10 * X.nnz**2 / n_features
-        build, entries = _SPARSE_GRAM_PAIR_COST * (pairs + n_rows**2), _SPARSE_ENTRY_COST * X.nnz
+        build, entries = SPARSE_PAIR_COST * (pairs + n_rows**2), SPARSE_ENTRY_COST * X.nnz
     else:
         return False
-    width = max(n_vectors, _THIN_PRODUCT_FLOOR)
+    width = max(n_vectors, THIN_PRODUCT_FLOOR)
     saved = width * (2 * entries - n_rows**2) + _PARAMETER_COST * n_vectors * (n_features - n_rows)
     return n_sweeps * saved > build + n_rows**3 / 3

@@ -1,6 +1,6 @@
 """Weighted column statistics, and the centring and scaling that follow from them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,9 +11,7 @@ from earlyfit._typing import Array, Matrix
 _BLOCK_ENTRIES = 2**17
 _ALIKE_LOG_VARIANCE = 0.7  # a factor of 2
 _FEW_COLUMNS = 0.02
-_HUGE_LENGTH_RATIO = 4
-_ORDINARY_KURTOSIS = 10
-_DAMPING_ROUNDS = 4
+ORDINARY_KURTOSIS = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,12 @@ class Scaling:
     variance: Array
     unit: Array
     time_unit: float
+
+    def of_columns(self, kept: Array) -> "Scaling":
+        """Return the scaling of some of the columns, which include all that vary."""
+        arrays = self.centre, self.multiplier, self.variance, self.unit
+        centre, multiplier, variance, unit = (each[kept] for each in arrays)
+        return Scaling(centre, multiplier, variance, unit, self.time_unit)
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,9 @@ class Columns:
             unit = np.ldexp(1.0, np.frexp(peak)[1] - 1)
             X, low, high, peak = _divide_columns(X, unit), low / unit, high / unit, peak / unit
         reach = high - low if centred else peak
-        # A column that differs only in its last bit or two holds rounding errors, not data.
-        varies = reach > 2 * np.finfo(X.dtype).eps * peak
+        # A column that differs only in its last bits, or by next to underflow, holds no data.
+        limits = np.finfo(X.dtype)
+        varies = reach > np.maximum(2 * limits.eps * peak, 1e4 * float(limits.tiny) / unit)
         reach = np.where(varies, reach, 1.0)
         weights = weights / weights.sum()
         moments = _sparse_moments if sp.issparse(X) else _dense_moments
@@ -84,14 +89,18 @@ class Columns:
         largest = float(self.unit[varies].max(initial=0.0)) or 1.0
         return self._normalised(np.where(varies, self.unit, 0.0) / largest, largest)
 
-    def rescaled(self) -> Scaling:
-        """Standardise the columns, but leave one that is rarely far from its centre smaller.
+    @property
+    def spread(self) -> Array:
+        """The standard deviation, but larger for a column that is rarely far from its centre.
 
         Standardising would inflate a rare word most in the very rows that hold it, held-out ones
-        too. So past a kurtosis of 10 the divisor grows with the fourth root of the fourth moment.
+        too. So past a kurtosis of 10 this grows with the fourth root of the fourth moment.
         """
-        spread = np.sqrt(self.variance * np.sqrt(np.maximum(self.kurtosis / _ORDINARY_KURTOSIS, 1)))
-        return self._normalised(np.divide(1, spread, np.zeros_like(spread), where=spread > 0), 1)
+        return np.sqrt(self.variance * np.sqrt(np.maximum(self.kurtosis / ORDINARY_KURTOSIS, 1)))
+
+    def rescaled(self) -> Scaling:
+        """Divide each column by its spread."""
+        return self._normalised(inverse_or_zero(self.spread), 1)
 
     def worth_rescaling(self) -> list[bool]:
         """Return which of rescaled (True) and as given (False) could be the better choice."""
@@ -113,43 +122,14 @@ class Columns:
         # A few tiny columns would go unheard, and it costs next to nothing to hear them.
         return [bool(tiny.any())]
 
-    def damp_huge_rows(self) -> tuple["Columns", Array]:
-        """Weigh down rows far longer than the rest, so that a few cannot rule a mean.
-
-        A row of length r gets the factor ``min(1, 4 q / r)²``, where q is the upper quartile of
-        the lengths after rescaling. Return the columns under the new weights, and the factors.
-        """
-        damping = np.ones_like(self.weights)
-        if self.kurtosis.sum() <= _ORDINARY_KURTOSIS * np.count_nonzero(self.kurtosis):
-            return self, damping
-        robust = self
-        for _ in range(_DAMPING_ROUNDS):
-            squares = robust._squared_lengths(robust.rescaled())
-            quartile = 3 * (len(squares) - 1) // 4
-            limit = _HUGE_LENGTH_RATIO**2 * float(np.partition(squares, quartile)[quartile])
-            update = limit / np.maximum(squares, limit, dtype=np.float64) if limit else damping
-            update = np.maximum(update, float(np.finfo(self.matrix.dtype).eps) ** 2)
-            if (np.abs(np.log(update / damping)) < 0.5).all():
-                break
-            damping = update
-            # Fourth moments need the factor twice.
-            robust = self._reweighted(damping**2)
-        if robust is self:
-            return self, damping
-        return replace(self._reweighted(damping), kurtosis=robust.kurtosis), damping
-
-    def _reweighted(self, factors: Array) -> "Columns":
-        columns = Columns.measure(self.matrix, self.weights * factors, centred=self.centred)
-        return replace(columns, unit=self.unit * columns.unit)
-
-    def _squared_lengths(self, scaling: Scaling) -> Array:
-        """Return the squared length of each of the design's rows."""
+    def squared_lengths(self, centre: Array, multiplier: Array) -> Array:
+        """Return the squared length of each row of ``(matrix - centre) * multiplier``."""
         X = self.matrix
         if sp.issparse(X):
-            factors = scaling.multiplier**2
-            change = _with_values(X, X.data * (X.data - (2 * self.centre).take(X.indices)))
-            return np.maximum(change @ factors + self.centre**2 @ factors, 0)
-        centre, multiplier = self.centre.astype(X.dtype), scaling.multiplier.astype(X.dtype)
+            factors = multiplier**2
+            change = _with_values(X, X.data * (X.data - (2 * centre).take(X.indices)))
+            return np.maximum(change @ factors + centre**2 @ factors, 0)
+        centre, multiplier = centre.astype(X.dtype), multiplier.astype(X.dtype)
         parts = ((X[rows] - centre) * multiplier for rows in _blocks(X))
         return np.concatenate([np.vecdot(part, part) for part in parts])
 
@@ -158,6 +138,11 @@ class Columns:
         total = float(variance.sum()) or 1.0
         time_unit = min(max(total * left_out * left_out, 1e-280), 1e280)
         return Scaling(self.centre, multiplier / total**0.5, variance / total, self.unit, time_unit)
+
+
+def inverse_or_zero(values: Array) -> Array:
+    """Return 1 / values where they are positive, and 0 elsewhere."""
+    return np.divide(1, values, np.zeros_like(values), where=values > 0)
 
 
 def _blocks(X: Array) -> list[slice]:

@@ -1,6 +1,7 @@
 """The forms that keep X itself, dense or sparse, and centre and scale it inside each product."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from earlyfit._typing import Array, Matrix
 # Subtracting a mean after the product loses log10(mean / deviation) digits. Past this ratio a
 # column is centred beforehand, in a copy.
 _LARGEST_IMPLICIT_OFFSET = 32
+# In multiply-adds of a large dense product, at rates measured on one core.
+SPARSE_ENTRY_COST = 30
+SPARSE_PAIR_COST = 400
 _SPARSE_BLOCK_ENTRIES = 2**18
 _GRAM_BLOCK_ENTRIES = 2**17
 _LEAST_GRAM_BLOCK_COLUMNS = 1024
@@ -26,7 +30,7 @@ class RowsDesign(Design):
         super().__init__(weights.astype(X.dtype))
         self.size = X.shape[1]
         self.n_entries = X.size
-        self.max_rank = min(X.shape)
+        self.max_rank = max(min(X.shape[0], int(np.count_nonzero(scaling.multiplier))), 1)
         self.time_unit = scaling.time_unit
         self.resolution = max(1e-14, float(4 * np.finfo(X.dtype).eps) ** 2)
         self._scaling = scaling
@@ -47,19 +51,19 @@ class RowsDesign(Design):
         """Return ZZ'."""
 
     @abstractmethod
-    def _covariance(self) -> Array:
-        """Return ``Z' diag(weights) Z`` in float64, which keeps the small eigenvalues."""
+    def _moments(self, weights: Array) -> tuple[Array, Array]:
+        """Return ``Z'weights`` and ``Z' diag(weights) Z``. float64 keeps the small eigenvalues."""
 
     def dual(self, vectors: Array) -> Array:
         return vectors
 
     def random_scores(self, count: int) -> Array:
         """Return the weighted scores of ``count`` fixed random vectors."""
-        vectors = _random_vectors(count, self.size).astype(self.dtype)
+        vectors = self._random_vectors(count).astype(self.dtype)
         return self.scores(vectors) * self.weights
 
     def random_directions(self, count: int) -> Array:
-        return self.covariance_times(_random_vectors(count, self.size)[:, :-1])
+        return self.covariance_times(self._random_vectors(count)[:, :-1])
 
     def combine_rows(self, per_row: Array) -> Array:
         """Return ``per_row @ Z`` at the precision of ``per_row``, then the sums of ``per_row``."""
@@ -69,8 +73,24 @@ class RowsDesign(Design):
         total[:, -1] = per_row.sum(axis=1)
         return self._finish(total)
 
-    def eigenpairs(self) -> tuple[Array, Array]:
-        return resolved_eigenpairs(self._covariance(), self.resolution)
+    def eigenpairs(self, weights: Array, *, centred: bool) -> Iterator[tuple[Array, Array]]:
+        for covariance in self.covariances(weights, centred=centred):
+            yield resolved_eigenpairs(covariance, self.resolution)
+
+    def covariances(self, weights: Array, *, centred: bool) -> Array:
+        covariances = np.empty((len(weights), self.size, self.size))
+        whole = self._moments(weights[0])
+        for covariance, run in zip(covariances, weights, strict=True):
+            # A fold is the first run less the rows that it holds out, which are far fewer.
+            share = (run / np.maximum(weights[0], 1e-300)).max()
+            left_out = share * weights[0] - run
+            left_out[left_out < 1e-12 * run] = 0
+            mean, second = (
+                share * all_rows - part
+                for all_rows, part in zip(whole, self._moments(left_out), strict=True)
+            )
+            covariance[:] = second - np.outer(mean, mean) if centred else second
+        return covariances
 
     def linear_model(self, parameters: Array) -> tuple[Array, Array]:
         scaling = self._scaling
@@ -84,6 +104,15 @@ class RowsDesign(Design):
             )
         return coef, parameters[..., -1] - coef @ (scaling.centre * scaling.unit)
 
+    def _random_vectors(self, count: int) -> Array:
+        """Return parameters that are the same on the varying columns, whatever the others."""
+        varying = np.flatnonzero(self._scaling.multiplier)
+        vectors = np.zeros((count, self.size + 1), np.float32)
+        vectors[:, varying] = (
+            np.random.default_rng(0).random((count, len(varying)), np.float32) - 0.5
+        )
+        return vectors
+
     def _prepare(self, vectors: Array) -> tuple[Array, Array]:
         bias = vectors[:, -1] - vectors @ self._shift
         return (vectors * self._multiplier)[:, :-1], bias[:, None]
@@ -94,16 +123,14 @@ class RowsDesign(Design):
         return total
 
 
-def _random_vectors(count: int, size: int) -> Array:
-    vectors = np.random.default_rng(0).random((count, size + 1), np.float32) - np.float32(0.5)
-    vectors[:, -1] = 0
-    return vectors
-
-
 class DenseDesign(RowsDesign):
     """X as a NumPy array."""
 
     form = "dense"
+
+    def __init__(self, X: Matrix, weights: Array, scaling: Scaling) -> None:
+        super().__init__(X, weights, scaling)
+        self.product_cost, self.covariance_cost = 2 * X.size, X.size * self.size
 
     def gram(self, dtype: np.dtype[Any]) -> Array:
         n_rows = len(self._matrix)
@@ -114,21 +141,27 @@ class DenseDesign(RowsDesign):
             gram += part @ part.T
         return gram
 
-    def _covariance(self) -> Array:
-        covariance = np.zeros((self.size, self.size))
-        for rows, _ in self._blocks(1):
-            part = self._explicit(rows, slice(None), covariance.dtype)
-            part *= np.sqrt(self.weights[rows, None])
-            covariance += part.T @ part
-        return covariance
+    def _moments(self, weights: Array) -> tuple[Array, Array]:
+        first, second = np.zeros(self.size), np.zeros((self.size, self.size))
+        rows = np.flatnonzero(weights)
+        height = max(_GRAM_BLOCK_ENTRIES // self.size, _LEAST_GRAM_BLOCK_COLUMNS)
+        for block in products.even_slices(len(rows), height):
+            part = self._explicit(rows[block], slice(None), second.dtype)
+            first += weights[rows[block]] @ part
+            part *= np.sqrt(weights[rows[block], None])
+            second += part.T @ part
+        return first, second
 
-    def _explicit(self, rows: slice, columns: slice, dtype: np.dtype[Any]) -> Array:
+    def _explicit(self, rows: slice | Array, columns: slice, dtype: np.dtype[Any]) -> Array:
         part = self._matrix[rows, columns] - self._centre[columns].astype(dtype)
         part *= self._scaling.multiplier[columns].astype(dtype)
         return part
 
     def _subtract(self, X: Matrix, row: Array) -> Matrix:
         return X - row
+
+    def _take(self, rows: Array) -> Any:
+        return self._matrix[rows]
 
     def _cut(self, n_vectors: int) -> list[Block]:
         X = self._matrix
@@ -147,8 +180,15 @@ class SparseDesign(RowsDesign):
     form = "sparse"
 
     def __init__(self, X: Matrix, weights: Array, scaling: Scaling) -> None:
+        # Hashed text leaves most columns empty, and each would cost as much as an entry.
+        self._n_features, used = X.shape[1], np.flatnonzero(scaling.multiplier)
+        self._used = used if 0 < len(used) < X.shape[1] / 2 else None
+        if self._used is not None:
+            X, scaling = X[:, used], scaling.of_columns(used)
         super().__init__(X, weights, scaling)
         X = self._matrix
+        self.product_cost = 2 * SPARSE_ENTRY_COST * X.nnz
+        self.covariance_cost = SPARSE_PAIR_COST * (X.nnz**2 / X.shape[0] + self.size**2)
         # Each block's backward product is a dense vector of features, which it has to outweigh.
         entries = max(_SPARSE_BLOCK_ENTRIES, 8 * self.size)
         slices = products.even_slices(X.shape[0], entries * X.shape[0] // (X.nnz + X.shape[0]))
@@ -164,12 +204,19 @@ class SparseDesign(RowsDesign):
         gram = (scaled @ scaled.T).toarray() - overlap - overlap[:, None] + shift @ shift
         return gram.astype(dtype, copy=False)
 
-    def _covariance(self) -> Array:
+    def _moments(self, weights: Array) -> tuple[Array, Array]:
         scaled, shift = self._scaled()
-        weights = self.weights / self.weights.sum(dtype=np.float64)
-        cross = np.outer(weights @ scaled, shift)
+        first = weights @ scaled - weights.sum() * shift
         raw = (scaled.T @ (sp.diags_array(weights) @ scaled)).toarray()
-        return raw - cross - cross.T + np.outer(shift, shift)
+        return first, raw - np.outer(weights @ scaled, shift) - np.outer(shift, first)
+
+    def linear_model(self, parameters: Array) -> tuple[Array, Array]:
+        coef, intercept = super().linear_model(parameters)
+        if self._used is None:
+            return coef, intercept
+        whole = np.zeros((*coef.shape[:-1], self._n_features), coef.dtype)
+        whole[..., self._used] = coef
+        return whole, intercept
 
     def _scaled(self) -> tuple[Matrix, Array]:
         multiplier = self._scaling.multiplier
@@ -181,6 +228,9 @@ class SparseDesign(RowsDesign):
 
     def _cut(self, n_vectors: int) -> list[Block]:
         return self._row_blocks
+
+    def _take(self, rows: Array) -> Any:
+        return (self._matrix[rows],)
 
     def _prepare(self, vectors: Array) -> tuple[Array, Array]:
         operand, bias = super()._prepare(vectors)

@@ -17,6 +17,7 @@ _LARGEST_BASIS_ENTRIES = 2**25
 _PARTIAL_RANKS = (32, 256)
 _ROUGH_STEPS = 2
 _THOROUGH_STEPS = 24
+_RESOLVED_SPREAD = 100
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,26 @@ class Spectrum:
         """The largest eigenvalue, to many digits unless its neighbours are very close."""
         return float(self._ritz_values[-1])
 
-    def bottom(self) -> float:
-        """Return the least eigenvalue above zero: exact if affordable, else Lanczos's estimate."""
-        if self.is_cheap or self._design.max_rank in self._bases:
-            return float(self.basis(self._design.max_rank).values[-1])
-        return float(self._ritz_values[0])
+    def is_above(self, level: float) -> bool:
+        """Say whether every eigenvalue but the zero ones is above ``level``."""
+        whole = self._design.max_rank
+        if not self.is_cheap and whole not in self._bases:
+            least, *_ = self._ritz_values
+            # A few Lanczos steps reach the bottom only of a narrow spectrum.
+            if least < level or least * _RESOLVED_SPREAD > self.top or whole not in self.ranks:
+                return bool(least > level)
+        return bool(self.basis(whole).values[-1] > level)
 
     def basis(self, rank: int) -> Basis:
         """Return the ``rank`` leading eigenpairs, or fewer if the others are lost in rounding."""
         if rank not in self._bases:
             design = self._design
             whole = rank == design.max_rank
-            values, vectors = design.eigenpairs() if whole else _leading_eigenpairs(design, rank)
+            if whole:
+                weights = design.weights[None].astype(np.float64)
+                values, vectors = next(design.eigenpairs(weights, centred=False))
+            else:
+                values, vectors = _leading_eigenpairs(design, rank)
             rest = 0.0 if whole or len(values) < rank else float(values[-1])
             self._bases[rank] = Basis(values, vectors, design.dual(vectors), rest)
         return self._bases[rank]

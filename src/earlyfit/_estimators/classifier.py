@@ -1,35 +1,24 @@
 """Logistic regression, regularised by stopping gradient descent at the right time."""
 
-import copy
-import warnings
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
-from sklearn.callback import CallbackSupportMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import ClassifierMixin
+from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
+from earlyfit._core.class_trial import ClassTrial
 from earlyfit._core.losses import probabilities
-from earlyfit._core.trial import Evidence, Settings, Trial
-from earlyfit._core.tuning import tune
-from earlyfit._design.columns import Columns
-from earlyfit._estimators.classification import Validation, pose
-from earlyfit._estimators.folds import Folds, make_folds
-from earlyfit._estimators.progress import Progress
+from earlyfit._core.problem import Problem
+from earlyfit._estimators.early_stop import EarlyStopEstimator
 from earlyfit._estimators.sample import Sample
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS, canonical, is_plain, one_per_row, row_weights
+from earlyfit._validation import row_weights
 
 
-class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
+class EarlyStopClassifier(ClassifierMixin, EarlyStopEstimator):
     """Logistic regression that tunes and calibrates itself in one run of gradient descent.
 
     Descent on the mean log loss for a time τ acts like a ridge penalty of 1/τ (Wu, Bartlett,
@@ -56,6 +45,11 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         The step of "gd", or the first step of "chebyshev". The default is 1 / curvature.
     class_weight : dict or "balanced", optional
         Multiplies the weight of each row of a class.
+    kernel : str or callable, default="linear"
+        One of scikit-learn's names, "precomputed", or a function of two matrices. Any but
+        "linear" needs memory for two matrices of n_samples² numbers, and leaves columns as given.
+    gamma, degree, coef0
+        The kernel's parameters, as in ``SVC``.
     max_iter : int, default=10_000
         The most gradient evaluations to use.
     random_state : int, RandomState or None, default=0
@@ -69,6 +63,8 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         The labels that have any weight.
     coef_ : array of shape (1, n_features) or (n_classes, n_features)
         In the units of X, and float32 if X was.
+    dual_coef_ : array of shape (1, n_distinct_rows) or (n_classes, n_distinct_rows)
+        With a kernel, in place of ``coef_``: the weight of each distinct training row.
     intercept_ : array of shape (1,) or (n_classes,)
     stop_time_ : float
     temperature_ : float
@@ -93,18 +89,13 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "stop": [StrOptions({"cv", "1se"}), Interval(Real, 0, None, closed="left")],
-        "cv": [StrOptions({"auto"}), "cv_object"],
-        "calibrate": ["boolean"],
-        "scale": [StrOptions({"auto"}), "boolean"],
+        **EarlyStopEstimator._parameter_constraints,
         "method": [StrOptions({"chebyshev", "gd"})],
-        "fit_intercept": ["boolean"],
-        "step_size": [Interval(Real, 0, None, closed="neither"), None],
         "class_weight": [dict, StrOptions({"balanced"}), None],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
-        "verbose": ["verbose"],
     }
+    _trial = ClassTrial
+    _needs_for_tuning = "two classes at least two distinct rows (or groups) each"
+    _held_out_attributes = ("oof_proba_",)
 
     def __init__(
         self,
@@ -117,6 +108,10 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         fit_intercept: bool = True,
         step_size: float | None = None,
         class_weight: dict[Any, float] | str | None = None,
+        kernel: Any = "linear",
+        gamma: str | float = "scale",
+        degree: float = 3,
+        coef0: float = 0.0,
         max_iter: int = 10_000,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,
@@ -129,97 +124,13 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         self.fit_intercept = fit_intercept
         self.step_size = step_size
         self.class_weight = class_weight
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
-
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        *,
-        X_val: Matrix | None = None,
-        y_val: ArrayLike | None = None,
-        sample_weight_val: ArrayLike | None = None,
-    ) -> Self:
-        """Follow the path, and keep the best model on it.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-        y : array of shape (n_samples,)
-        sample_weight : array of shape (n_samples,), optional
-        groups : array of shape (n_samples,), optional
-            Rows of one group, such as one patient's, are never on both sides of a fold.
-        X_val, y_val, sample_weight_val : optional
-            A validation set, which replaces the folds. The model does not train on it.
-        """
-        # Measuring the columns finds any NaN or infinity, without a pass of its own.
-        X, labels = validate_data(
-            self, X, y, skip_check_array=is_plain(X, y), ensure_all_finite=False, **MATRIX_CHECKS
-        )
-        X = canonical(X)
-        sample, class_factors = self._gather(X, labels, sample_weight)
-        if groups is not None:
-            groups = one_per_row(groups, len(labels), "groups")
-
-        held_out: Folds | Validation | None = None
-        if X_val is not None or y_val is not None or sample_weight_val is not None:
-            held_out = self._validation_set(X_val, y_val, sample_weight_val, class_factors)
-        elif self.calibrate or isinstance(self.stop, str):
-            cv = "auto" if self.cv is None else self.cv
-            held_out = make_folds(cv, sample, X, labels, groups, self._seed())
-
-        progress = Progress(self, X, labels)
-        columns = Columns.measure(sample.X, sample.weights, centred=self.fit_intercept)
-        damping = np.ones_like(sample.weights)
-        if self.method != "gd":
-            columns, damping = columns.damp_huge_rows()
-        problem = pose(sample, damping, held_out, fit_intercept=self.fit_intercept)
-        if held_out is not None and problem.evidence is None:
-            warnings.warn(
-                "No fold can both train on and hold out two classes, so the model is neither "
-                "tuned nor calibrated. Give two classes at least two distinct rows (or groups) "
-                "each, or pass X_val and y_val.",
-                stacklevel=2,
-            )
-        settings = Settings(
-            self.stop,
-            self.calibrate,
-            self.method,
-            self.fit_intercept,
-            self.step_size,
-            self.max_iter,
-        )
-        trial, self.n_iter_, ran_out = tune(
-            columns, problem, settings, self.scale, progress.checkpoint
-        )
-        if ran_out:
-            warnings.warn(
-                f"The path was cut short by max_iter={self.max_iter}. The model is the best so "
-                "far; raise max_iter to look further.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        self.path_ = trial.path()
-        self._move_to(float(self.path_.times[trial.stop_index]))
-        self.oof_proba_ = self._out_of_fold(sample, problem.evidence, trial)
-        progress.finish()
-        return self
-
-    def at(self, time: float) -> Self:
-        """Return a copy of this model at another time of its path.
-
-        It is exact at ``path_.times`` and interpolated between them. It has no ``oof_proba_``.
-        """
-        check_is_fitted(self, "path_")
-        model = copy.copy(self)
-        model._move_to(time)
-        model.__dict__.pop("oof_proba_", None)
-        return model
 
     def decision_function(self, X: Matrix) -> Array:
         """Return the log odds of the second class, or one score per class if there are more."""
@@ -243,35 +154,11 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             return log_expit(np.concatenate([-scores, scores], axis=1))
         return log_softmax(scores, axis=1)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
-
-    def _scores(self, X: Matrix) -> Array:
-        check_is_fitted(self)
-        scores = validate_data(self, X, reset=False, **MATRIX_CHECKS) @ self.coef_.T
-        scores += self.intercept_
-        return scores
-
-    def _move_to(self, time: float) -> None:
-        self.coef_, self.intercept_, self.temperature_ = self.path_.model_at(time)
-        self.stop_time_ = time
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _gather(self, X: Matrix, y: Array, sample_weight: Any) -> tuple[Sample, Array]:
-        """Set ``classes_``, and return the distinct rows and the weight of each class."""
+    def _gather(self, X: Matrix, y: Array, weights: Array) -> tuple[Sample, Array]:
+        """Set ``classes_``, and return the distinct rows and the number of each one's class."""
         if y.dtype.kind not in "biu":
             check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
-        weights = row_weights(sample_weight, len(y))
         totals = np.bincount(labels, weights / weights.max())
         factors = np.ones(len(classes))
         if self.class_weight == "balanced":
@@ -287,31 +174,36 @@ class EarlyStopClassifier(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             )
         self.classes_ = classes[present]
         numbers = np.maximum(np.cumsum(present) - 1, 0)
-        factors = factors[present] / factors[present].max()
-        return Sample.gather(X, numbers[labels], weights * present[labels], factors), factors
+        self._class_factors = factors[present] / factors[present].max()
+        sample = Sample.gather(X, numbers[labels], weights * present[labels], self._class_factors)
+        return sample, sample.labels
 
-    def _validation_set(self, X: Any, y: Any, weights: Any, class_factors: Array) -> Validation:
-        if X is None or y is None:
-            raise ValueError("A validation set needs both X_val and y_val.")
-        X, y = validate_data(self, X, y, reset=False, **MATRIX_CHECKS)
+    def _read_validation(self, y: Array, weights: Array) -> tuple[Array, Array]:
         names, labels = np.unique(y, return_inverse=True)
         numbers = {name: number for number, name in enumerate(self.classes_.tolist())}
         if unknown := [name for name in names.tolist() if name not in numbers]:
             raise ValueError(
                 f"y_val has labels that y lacks: {unknown}. Drop or relabel those rows."
             )
+        if len(names) < 2:
+            raise ValueError("y_val has only one class. Give rows of at least two.")
         labels = np.array([numbers[name] for name in names.tolist()])[labels]
-        weights = row_weights(weights, len(labels), "sample_weight_val") * class_factors[labels]
-        return Validation(X, labels, weights)
+        return labels, weights * self._class_factors[labels]
 
-    def _out_of_fold(self, sample: Sample, evidence: Evidence | None, trial: Trial) -> Array:
-        by_row = np.full((sample.n_user_rows, len(self.classes_)), np.nan, self.coef_.dtype)
-        if evidence is None or evidence.validation is not None:
-            return by_row
-        cells, starts, sizes = np.unique(evidence.pairs.rows, return_index=True, return_counts=True)
-        means = np.add.reduceat(probabilities(trial.held_out_scores), starts) / sizes[:, None]
-        places = np.full(len(sample.labels), -1)
-        places[cells] = np.arange(len(cells))
-        places = places[sample.row_cells]
-        by_row[sample.rows[places >= 0]] = means[places[places >= 0]]
-        return by_row
+    def _n_outputs(self, problem: Problem) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
+
+    def _damps_huge_rows(self) -> bool:
+        return self.method != "gd"
+
+    def _keep(self, trial: ClassTrial, sample: Sample, problem: Problem) -> None:
+        self.path_ = path = trial.path()
+        stop, evidence = trial.stop_index, problem.evidence
+        self.__dict__.update(
+            self._model_attributes(path.coef[stop].copy(), path.intercept[stop].copy())
+        )
+        self.stop_time_, self.temperature_ = float(path.times[stop]), float(path.temperature[stop])
+        cells, proba = np.empty(0, np.intp), np.empty((0, len(self.classes_)), path.coef.dtype)
+        if evidence is not None and evidence.validation is None:
+            cells, proba = evidence.pairs.rows, probabilities(trial.held_out_scores)
+        self.oof_proba_ = sample.by_user_row(cells, proba)

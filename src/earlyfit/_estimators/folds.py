@@ -12,6 +12,7 @@ from earlyfit._typing import Array, Matrix
 _AUTO_FOLDS = 5
 _MOST_REPEATS = 3
 _ROWS_WORTH_REPEATING = 1200  # held-out scores, over all repeats and outputs
+_REGRESSION_FOLD_COST = 4  # in outputs: each fold is also solved and scored on its own
 _ENOUGH_ROWS = 1500
 _ENOUGH_OUTSIDE_LARGEST_CLASS = 100
 _PLENTY = 20  # times enough, past which a fold grows no larger
@@ -54,9 +55,11 @@ def make_folds(
 def _auto_plan(sample: Sample) -> tuple[int, int, int]:
     """Return the repeats, the folds, and how many of those to run: one, on large data."""
     sizes = np.bincount(sample.labels, sample.counts)
-    n_rows, n_outputs = sizes.sum(), 1 if len(sizes) == 2 else len(sizes)
-    n_repeats = int(np.clip(_ROWS_WORTH_REPEATING // (n_rows * n_outputs), 1, _MOST_REPEATS))
-    share = max(_ENOUGH_ROWS / n_rows, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
+    n_rows, cost = sizes.sum(), {1: _REGRESSION_FOLD_COST, 2: 1}.get(len(sizes), len(sizes))
+    n_repeats = int(np.clip(_ROWS_WORTH_REPEATING // (n_rows * cost), 1, _MOST_REPEATS))
+    share = _ENOUGH_ROWS / n_rows
+    if len(sizes) > 1:
+        share = max(share, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
     n_folds = max(int(1 / (_PLENTY * share)), _AUTO_FOLDS)
     return n_repeats, n_folds, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
 
@@ -110,6 +113,10 @@ def _given_folds(splits: Any, sample: Sample, groups: Array | None) -> Folds:
                 f"Split {number} of cv must be two non-empty arrays of indices into the "
                 f"{sample.n_user_rows} rows of X: {error}"
             ) from error
+        if np.isin(np.arange(sample.n_user_rows)[test], np.arange(sample.n_user_rows)[train]).any():
+            raise ValueError(
+                f"Split {number} of cv holds out rows that it trains on. Separate them."
+            )
         if groups is not None and np.isin(groups[test], groups[train]).any():
             raise ValueError(
                 f"Split {number} of cv has a group on both sides. Use cv='auto', an integer, or a "

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from earlyfit._core.trial import Trial
+from earlyfit._core.tuning import Trial
 
 
 class Progress:
@@ -21,7 +21,7 @@ class Progress:
         if self._estimator.verbose:
             print(
                 f"{'rescaled' if trial.scaled else 'as given'}: "
-                f"{trial.stepper.n_evaluations:5d} gradients, "
+                f"{trial.n_evaluations:5d} gradients, "
                 f"training loss {trial.curves.training[-1]:.4f}, "
                 f"held-out loss {trial.curves.held_out[-1]:.4f}",
                 file=sys.stderr,
@@ -32,8 +32,8 @@ class Progress:
         task.call_on_fit_task_begin(**self._arguments)
         return task.call_on_fit_task_end(
             **self._arguments,
-            reconstruction_attributes=lambda: dict(
-                zip(("coef_", "intercept_"), trial.newest_model(), strict=True)
+            reconstruction_attributes=lambda: self._estimator._model_attributes(
+                *trial.newest_model()
             ),
         )
 

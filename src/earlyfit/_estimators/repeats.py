@@ -1,5 +1,7 @@
 """Find identical rows, and tell copies of one observation from separate observations."""
 
+from fractions import Fraction
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -10,7 +12,8 @@ _SCREENED_COLUMNS = 8
 _BLOCK_ENTRIES = 2**18
 _MOST_OBSERVATIONS = 10**8  # NumPy draws without replacement only from under 1e9
 _ENTROPY_ROWS = 512
-_LARGEST_COUNT_OF_LEAST_WEIGHT = 16
+_FEW_CELLS = 32
+_LARGEST_LEAST_COUNT = 10_000
 
 
 def first_identical_row(X: Matrix) -> Array:
@@ -58,34 +61,50 @@ def _bits(values: Array) -> Array:
     return bits ^ (bits >> np.uint64(32))
 
 
-def whole_counts(weights: Array) -> Array:
-    """Return whole numbers in proportion to the weights, or ones if there are no plain ones."""
-    if weights.max() < 2**31 and (weights == np.round(weights)).all():
-        return weights
-    ratios = weights / weights.min()
-    for least in range(1, _LARGEST_COUNT_OF_LEAST_WEIGHT + 1):
-        counts = np.round(least * ratios)
-        if counts.max() < 2**31 and np.abs(counts - least * ratios).max() < 1e-6:
-            return counts
-    return np.ones_like(weights)
+def independent_counts(
+    X: Matrix, weights: Array, labels: Array, patterns: Array
+) -> tuple[Array, Array]:
+    """Return how many separate observations each cell stands for, and which must share a fold.
 
-
-def independent_counts(X: Matrix, counts: Array, patterns: Array, n_classes: int) -> Array:
-    """Return how many separate observations each distinct row stands for.
-
-    Repeats of a row are copies, worth one observation, unless chance explains them: the counts
-    vary as sampling would make them, and either the columns allow few enough patterns or the
-    row's pattern comes with more than one label.
+    Repeats of a row are copies of one observation unless chance explains them: the columns allow
+    few patterns, or rows recur often and with several targets. Only ratios of weights are used.
     """
-    counts = counts.astype(np.int64)
-    counts //= np.gcd.reduce(counts)
-    counts = -(-counts // (1 + counts.sum() // _MOST_OBSERVATIONS))
-    varied = counts.max() > 1 and len(np.unique(counts)) > min(n_classes, len(counts) - 1)
-    if not varied:
-        return np.ones_like(counts)
-    if _entropy_is_below(X, np.log(counts.sum()) + 3):
-        return counts
-    return np.where(np.bincount(patterns)[patterns] > 1, counts, 1)
+    sizes = np.bincount(patterns)
+    mixed = sizes[patterns] > 1
+    if not mixed.any() and weights.min() == weights.max():
+        return np.ones(len(weights), np.int64), patterns
+    mixed_share = weights[mixed].sum() / weights.sum()
+    counts = _whole_counts(weights) if mixed_share > 0.5 or len(weights) <= _FEW_CELLS else None
+    if counts is None:
+        # Among many cells, those of a class that weigh little are single observations.
+        order = np.lexsort((weights, labels))
+        class_sizes = np.bincount(labels)
+        quartiles = weights[order[class_sizes.cumsum() - class_sizes + class_sizes // 4]]
+        counts = np.clip(np.round(weights / quartiles[labels]), 1, _MOST_OBSERVATIONS)
+    counts = np.ceil(counts / (1 + counts.sum() // _MOST_OBSERVATIONS)).astype(np.int64)
+    n_mixed = np.count_nonzero(sizes > 1)
+    recur = (
+        n_mixed >= 3 and mixed_share > 0.1 and weights[mixed].sum() > 5 * n_mixed * weights.min()
+    )
+    if recur or _entropy_is_below(X, np.log(counts.sum()) + 3):
+        return counts, np.arange(len(counts))
+    return np.where(mixed, counts, 1), patterns
+
+
+def _whole_counts(weights: Array) -> Array | None:
+    """Return the least whole numbers in proportion to the weights, if there are modest ones."""
+    ratios, least = weights / max(weights.min(), weights.max() / _MOST_OBSERVATIONS), 1
+    while True:
+        scaled = least * ratios
+        errors = np.abs(scaled - np.round(scaled))
+        if errors.max() < 1e-6:
+            return np.maximum(np.round(scaled), 1)
+        fraction = Fraction(scaled[errors.argmax()]).limit_denominator(
+            _LARGEST_LEAST_COUNT // least
+        )
+        if fraction.denominator == 1:
+            return None
+        least *= fraction.denominator
 
 
 def _entropy_is_below(X: Matrix, limit: float) -> bool:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from earlyfit._estimators.repeats import first_identical_row, independent_counts, whole_counts
+from earlyfit._estimators.repeats import first_identical_row, independent_counts
 from earlyfit._typing import Array, Matrix
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct pairs of a row and a label, called cells, in order of first appearance.
+    """Distinct pairs of a row and a target, called cells, in order of first appearance.
 
     Attributes
     ----------
@@ -24,6 +24,8 @@ class Sample:
         How many independent observations each cell stands for.
     patterns
         Equal for cells that have the same row, and so must share a fold.
+    cell_rows
+        The first of the user's rows in each cell.
     rows, row_cells, row_weights
         The user's rows of positive weight, the cell of each, and its weight.
     n_user_rows : int
@@ -34,34 +36,54 @@ class Sample:
     weights: Array
     counts: Array
     patterns: Array
+    cell_rows: Array
     rows: Array
     row_cells: Array
     row_weights: Array
     n_user_rows: int
 
     @classmethod
-    def gather(cls, X: Matrix, labels: Array, weights: Array, class_factors: Array) -> "Sample":
-        """Drop rows of weight 0 and merge repeats. X is copied only if there are any."""
-        n_user_rows, n_classes = len(labels), len(class_factors)
-        rows = np.flatnonzero(weights)
+    def gather(cls, X: Matrix, y: Array, weights: Array, class_factors: Array | None) -> "Sample":
+        """Drop rows of weight 0 and merge repeats. X is copied only if there are any.
+
+        ``y`` numbers the classes, which ``class_factors`` weigh. Without those it holds targets,
+        a column for each, and all rows are of one class.
+        """
+        n_user_rows, rows = len(y), np.flatnonzero(weights / weights.max())
+        labels, factors = y, class_factors
+        if factors is None:
+            labels, factors = np.zeros(n_user_rows, np.intp), np.ones(1)
         patterns = first_identical_row(X)
         kept, cells = rows, np.arange(len(rows))
         if (patterns != np.arange(n_user_rows)).any():
-            keys = (patterns * n_classes + labels)[rows]
-            _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+            kinds = first_identical_row(y) if class_factors is None else y
+            keys = (patterns * (kinds.max() + 1) + kinds)[rows]
+            _, firsts, cell_of_row = np.unique(keys, return_index=True, return_inverse=True)
             leads = np.zeros(len(rows), bool)
             leads[firsts] = True
-            kept, cells = rows[leads], (np.cumsum(leads) - 1)[firsts][kinds]
+            kept, cells = rows[leads], (np.cumsum(leads) - 1)[firsts][cell_of_row]
         if len(kept) < n_user_rows:
             X = X[kept]
-        weights = weights[rows]
-        patterns = patterns[kept]
-        counts = independent_counts(
-            X, np.bincount(cells, whole_counts(weights)), patterns, n_classes
+        weights = weights[rows] / weights.max()
+        counts, patterns = independent_counts(
+            X, np.bincount(cells, weights), labels[kept], patterns[kept]
         )
-        weights = weights / weights.max() * class_factors[labels[rows]]
+        weights *= factors[labels[rows]]
         merged = np.bincount(cells, weights)
-        return cls(X, labels[kept], merged, counts, patterns, rows, cells, weights, n_user_rows)
+        return cls(
+            X, labels[kept], merged, counts, patterns, kept, rows, cells, weights, n_user_rows
+        )
+
+    def by_user_row(self, cells: Array, values: Array) -> Array:
+        """Average ``values`` of rising ``cells`` for each of the user's rows, or give it NaN."""
+        by_cell = np.full((len(self.labels), values.shape[1]), np.nan, values.dtype)
+        if len(cells):
+            starts = np.flatnonzero(np.diff(cells, prepend=-1))
+            sizes = np.diff(starts, append=len(cells))
+            by_cell[cells[starts]] = np.add.reduceat(values, starts) / sizes[:, None]
+        by_row = np.full((self.n_user_rows, values.shape[1]), np.nan, values.dtype)
+        by_row[self.rows] = by_cell[self.row_cells]
+        return by_row
 
     def cell_weights(self, user_rows: Array) -> Array:
         """Return the weight that the given rows of the user's X put in each cell."""

@@ -1,66 +1,25 @@
-"""One judged run along the path, on one scaling of the columns."""
+"""One judged run along a classifier's path, on one design."""
 
-from dataclasses import dataclass
 from math import inf, log, nan
 from typing import NamedTuple
 
 import numpy as np
 
 from earlyfit._core.loop import follow
-from earlyfit._core.losses import ClassLoss
+from earlyfit._core.losses import Logistic, Softmax
+from earlyfit._core.problem import Evidence, Problem, Settings
 from earlyfit._core.record import FitPath
-from earlyfit._core.runs import HeldOut, Point, Runs, inner
+from earlyfit._core.runs import Point, Runs
 from earlyfit._core.steppers import STEPPERS
 from earlyfit._core.stopping import STRIDE, Curves, Ending, chosen_checkpoint, ending
 from earlyfit._core.temperature import Judge, Verdict
 from earlyfit._design.base import Design
 from earlyfit._design.spectrum import Spectrum
-from earlyfit._typing import Array, Matrix
+from earlyfit._typing import Array
 
-
-@dataclass(frozen=True)
-class Settings:
-    """The estimator's choices, as the core needs them."""
-
-    stop: str | float
-    calibrate: bool
-    method: str
-    fit_intercept: bool
-    step_size: float | None
-    max_iter: int
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The held-out rows: pairs of a run and a row, of X or of a validation matrix."""
-
-    pairs: HeldOut
-    targets: Array
-    weights: Array
-    sample_size: float
-    validation: Matrix | None = None
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The runs of a fit. Run 0 trains on every row, and becomes the model.
-
-    Attributes
-    ----------
-    weights : array of shape (runs, rows)
-        Each run's training weights, which sum to 1.
-    priors : array of shape (runs, outputs)
-        Where each run's intercept starts.
-    sample_size : float
-        How many independent rows run 0 is worth.
-    """
-
-    loss: type[ClassLoss]
-    targets: Array
-    weights: Array
-    priors: Array
-    sample_size: float
-    evidence: Evidence | None
+# Where the intercept of a class starts in a fold that trains on none of it, as a share of the
+# class's frequency in all rows.
+_ABSENT_CLASS_SHARE = 1e-3
 
 
 class _Checkpoint(NamedTuple):
@@ -73,7 +32,7 @@ class _Checkpoint(NamedTuple):
     n_evaluations: int
 
 
-class Trial:
+class ClassTrial:
     """Follows the path one checkpoint at a time, and judges each on the held-out rows."""
 
     def __init__(
@@ -86,11 +45,18 @@ class Trial:
         self._checkpoints: list[_Checkpoint] = []
         self._verdicts: dict[int, Verdict] = {}
 
+        self._priors = _priors(problem) * settings.fit_intercept
+        binary = self._priors.shape[1] == 1
+        loss = Logistic if binary else Softmax
+
+        def targets(labels: Array) -> Array:
+            return 2.0 * labels - 1 if binary else labels
+
         evidence = problem.evidence
         in_sweep = evidence.pairs if evidence and evidence.validation is None else None
-        runs = Runs(design, problem.loss, problem.targets, problem.weights, in_sweep)
-        start = np.zeros((*problem.priors.shape, design.size + 1), design.dtype)
-        start[..., -1] = problem.priors
+        runs = Runs(design, loss, targets(problem.targets), problem.weights, in_sweep)
+        start = np.zeros((*self._priors.shape, design.size + 1), design.dtype)
+        start[..., -1] = self._priors
         self.stepper = STEPPERS[settings.method](
             runs,
             Spectrum(design),
@@ -102,8 +68,8 @@ class Trial:
             None
             if evidence is None
             else Judge(
-                problem.loss,
-                evidence.targets,
+                loss,
+                targets(evidence.targets),
                 self._intercepts(start, evidence),
                 evidence.weights,
                 evidence.sample_size,
@@ -133,12 +99,21 @@ class Trial:
         elif self._end == inf:
             self.ended = ending(
                 self.curves,
-                lambda: stepper.spectrum.bottom() * self._typical_curvature(),
+                lambda rate: stepper.spectrum.is_above(rate / self._typical_curvature()),
                 can_see_to_the_end=stepper.spectrum.is_cheap and self._settings.method != "gd",
             )
             lost = stepper.time * self._design.resolution * self._typical_curvature() > 10
             if lost and not self.ended:
                 self.ended = Ending.PRECISION
+
+    @property
+    def n_evaluations(self) -> int:
+        return self.stepper.n_evaluations
+
+    def overfitting(self, n_features: int) -> float:
+        """Return the share of the held-out loss that fitting every parameter freely would cost."""
+        excess = n_features * self._priors.shape[1] / (2 * self._problem.sample_size)
+        return excess / max(min(self.curves.held_out), 1e-300)
 
     @property
     def stop_index(self) -> int:
@@ -163,14 +138,10 @@ class Trial:
         coef, intercept = self._models(self._checkpoints)
         _, train_loss, margins, gains, _, _, n_iter = zip(*self._checkpoints, strict=True)
         temperature = 1 / np.array(gains)
-        flat = coef.reshape(len(coef), -1)
-        peak = float(max(flat.max(), -flat.min())) or 1.0
-        norm = np.sqrt(inner(flat / peak, flat / peak), dtype=np.float64) * peak * temperature
-        times = np.array(self.curves.times) / self._design.time_unit
-        if self.ended == Ending.TIME and self._settings.method != "gd":
-            times[-1] = times[-1] if isinstance(self._settings.stop, str) else self._settings.stop
+        raw = np.stack([each.parameters for each in self._checkpoints])
+        norm = np.hypot.reduce(self._design.norms(raw), axis=1)
         return FitPath(
-            times=times,
+            times=self._settings.user_times(self.curves.times, self._design.time_unit),
             train_loss=np.array(train_loss),
             held_out_loss=np.array(self.curves.held_out),
             held_out_standard_error=np.array(self.curves.standard_errors),
@@ -181,14 +152,15 @@ class Trial:
             intercept=intercept,
             n_iter=np.array(n_iter),
             ended=self.ended or Ending.CALLBACK,
+            method=self._settings.method,
             form=self._design.form,
             scaled=self.scaled,
         )
 
     def _typical_curvature(self) -> float:
         """Estimate a row's curvature, which falls from its value at zero as the loss does."""
-        n_outputs = self._problem.priors.shape[1]
-        at_zero = self._problem.loss.curvature_at_zero(n_outputs)
+        n_outputs = self._priors.shape[1]
+        at_zero = self.stepper.runs.loss.curvature_at_zero(n_outputs)
         return at_zero * self.curves.training[-1] / log(max(n_outputs, 2))
 
     def _end_time(self) -> float:
@@ -198,7 +170,7 @@ class Trial:
         return inf if self._judge else 4 * self._problem.sample_size
 
     def _models(self, checkpoints: list[_Checkpoint]) -> tuple[Array, Array]:
-        prior = self._problem.priors[0]
+        prior = self._priors[0]
         parameters = np.stack([each.gain * each.parameters for each in checkpoints])
         parameters[..., -1] = 0
         coef, intercept = self._design.linear_model(parameters)
@@ -247,3 +219,10 @@ class Trial:
     @staticmethod
     def _intercepts(parameters: Array, evidence: Evidence) -> Array:
         return parameters[..., -1].T.take(evidence.pairs.runs, axis=1)[None]
+
+
+def _priors(problem: Problem) -> Array:
+    """Return the scores, ``(runs, outputs)``, that give each run's class frequencies."""
+    frequencies = np.array([np.bincount(problem.targets, run) for run in problem.weights])
+    logs = np.log(np.where(frequencies > 0, frequencies, _ABSENT_CLASS_SHARE * frequencies[0]))
+    return np.diff(logs) if logs.shape[1] == 2 else logs - logs.mean(axis=1, keepdims=True)

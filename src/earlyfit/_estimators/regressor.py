@@ -1,0 +1,165 @@
+"""Least squares, regularised by stopping gradient descent at the right time."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils._param_validation import StrOptions
+
+from earlyfit._core.problem import Problem
+from earlyfit._estimators.early_stop import EarlyStopEstimator
+from earlyfit._estimators.sample import Sample
+from earlyfit._solvers.least_squares_trial import SquaresTrial
+from earlyfit._typing import Array, Matrix
+
+
+class EarlyStopRegressor(MultiOutputMixin, RegressorMixin, EarlyStopEstimator):
+    """Linear or kernel regression that tunes itself in one run of gradient flow.
+
+    Each target is stopped at its own time. Parameters and attributes that are not listed here
+    are those of :class:`EarlyStopClassifier`.
+
+    Parameters
+    ----------
+    calibrate : bool, default=True
+        Fit the slope of the held-out targets on their predictions at each time. Its inverse is
+        the temperature.
+    method : {"auto", "spectral", "lanczos", "chebyshev", "gd"}, default="auto"
+        Follow the flow by its closed form, by Lanczos's method or by Chebyshev steps, which
+        "auto" chooses among by cost and memory; or take plain steps of ``step_size``.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_, stop_time_, temperature_ : float, or array of shape (n_targets,)
+    oof_prediction_ : array shaped like y
+        Out-of-fold predictions at the stop, or NaN for a row that no fold held out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = EarlyStopRegressor().fit(X[::2], y[::2])
+    >>> low, high = model.predict_interval(X[1::2], level=0.9)
+    >>> bool(((low <= y[1::2]) & (y[1::2] <= high)).mean() > 0.85)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **EarlyStopEstimator._parameter_constraints,
+        "method": [StrOptions({"auto", "spectral", "lanczos", "chebyshev", "gd"})],
+    }
+    _trial = SquaresTrial
+    _target_checks: ClassVar[dict[str, bool]] = {"multi_output": True, "y_numeric": True}
+    _needs_for_tuning = "at least two distinct rows"
+    _held_out_attributes = ("oof_prediction_", "_error_sizes", "_error_levels")
+
+    def __init__(
+        self,
+        *,
+        stop: str | float = "cv",
+        cv: Any = "auto",
+        calibrate: bool = True,
+        scale: str | bool = "auto",
+        method: str = "auto",
+        fit_intercept: bool = True,
+        step_size: float | None = None,
+        kernel: Any = "linear",
+        gamma: str | float = "scale",
+        degree: float = 3,
+        coef0: float = 0.0,
+        max_iter: int = 10_000,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.stop = stop
+        self.cv = cv
+        self.calibrate = calibrate
+        self.scale = scale
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.step_size = step_size
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict(self, X: Matrix) -> Array:
+        """Return a prediction for each row, and for each target if y had columns."""
+        return self._like_y(self._scores(X))
+
+    def predict_interval(self, X: Matrix, level: float = 0.9) -> tuple[Array, Array]:
+        """Return bounds between which a share ``level`` of new targets should lie.
+
+        Their half-width is a quantile of the absolute held-out errors, the same for every row.
+        It is infinite if fewer than ``level / (1 - level)`` rows were held out.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
+        predictions = self._scores(X)
+        if not hasattr(self, "_error_sizes"):
+            raise ValueError(
+                "Intervals need held-out errors, and this model has none. Use the model that fit "
+                "returned, with stop='cv' or calibrate=True."
+            )
+        widths = np.where(self._error_levels >= level - 1e-12, self._error_sizes, np.inf).min(
+            axis=1
+        )
+        return self._like_y(predictions - widths), self._like_y(predictions + widths)
+
+    def _gather(self, X: Matrix, y: Array, weights: Array) -> tuple[Sample, Array]:
+        self._target_shape = y.shape[1:]
+        columns = _columns(y)
+        sample = Sample.gather(X, columns, weights, None)
+        return sample, np.ascontiguousarray(columns[sample.cell_rows].T)
+
+    def _read_validation(self, y: Array, weights: Array) -> tuple[Array, Array]:
+        if y.shape[1:] != self._target_shape:
+            raise ValueError(f"y_val has shape {y.shape}. Give it the same columns as y.")
+        return _columns(y).T, weights
+
+    def _n_outputs(self, problem: Problem) -> int:
+        return len(problem.targets)
+
+    def _keep(self, trial: SquaresTrial, sample: Sample, problem: Problem) -> None:
+        path, stops, evidence = trial.path(), trial.stop_indices(), problem.evidence
+        at_stops = stops, np.arange(len(stops))
+        self.__dict__.update(self._model_attributes(path.coef[at_stops], path.intercept[at_stops]))
+        self.stop_time_ = self._like_y(path.times[stops][None])[0]
+        self.temperature_ = self._like_y(path.temperature[at_stops][None])[0]
+        by_target = {name: each for name, each in vars(path).items() if np.ndim(each) > 1}
+        shaped: dict[str, Any] = {name: self._like_y(each) for name, each in by_target.items()}
+        self.path_ = replace(path, **shaped)
+
+        cells, predictions = np.empty(0, np.intp), np.empty((len(stops), 0))
+        if evidence is not None:
+            held_out = trial.held_out_predictions(stops)
+            sizes = np.abs(held_out - evidence.targets)
+            order = sizes.argsort(axis=1)
+            self._error_sizes = np.take_along_axis(sizes, order, axis=1)
+            # A new row is one more among the held-out ones, and may be the worst.
+            reach = evidence.sample_size / (evidence.sample_size + 1) / evidence.weights.sum()
+            self._error_levels = evidence.weights[order].cumsum(axis=1) * reach
+            if evidence.validation is None:
+                cells, predictions = evidence.pairs.rows, held_out
+        self.oof_prediction_ = self._like_y(sample.by_user_row(cells, predictions.T))
+
+    def _model_attributes(self, coef: Array, intercept: Array) -> dict[str, Any]:
+        return super()._model_attributes(
+            coef.reshape(*self._target_shape, -1), np.reshape(intercept, self._target_shape)[()]
+        )
+
+    def _like_y(self, values: Array) -> Array:
+        """Drop the second axis, which is the targets', if y had none."""
+        return values if self._target_shape else values[:, 0]
+
+
+def _columns(y: Array) -> Array:
+    if sp.issparse(y) or y.dtype.kind not in "biuf":
+        raise ValueError("y must be a dense array of numbers. For labels, use EarlyStopClassifier.")
+    return np.ascontiguousarray(y.reshape(len(y), -1), np.float64)
