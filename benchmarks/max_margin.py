@@ -24,9 +24,9 @@ from earlyfit import MaxMarginClassifier, MinNormRegressor
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks" / "max-margin.md"
 N_SPLITS = 5
 METHOD = f"""\
-Each time is the whole `fit`, on one thread and float64: the best of 5 runs, or of as many as start
-within 2 s. The rival is `SVC(kernel="linear", C=1e10)` at its default tolerance, and both fit an
-intercept. With more than two classes `SVC` is set one against the rest, so that it solves the same
+Each time is the whole `fit`, on one thread and float64: the best of 20 runs, or of as many as
+start within 2 s. The rival is `SVC(kernel="linear", C=1e10)` at its default tolerance, and both fit
+an intercept. With more than two classes `SVC` is set one against the rest, to solve the same
 problems; the row marked "pairs" times its own one-against-one scheme, which solves smaller ones.
 
 The Gaussian data have feature variances 1/i² and logistic labels. The others are the wide, dense
@@ -37,7 +37,7 @@ multipliers, and the worst over splits and classes."""
 
 def best_time(call):
     times = []
-    while len(times) < 5 and sum(times) < 2:
+    while len(times) < 20 and sum(times) < 2:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
@@ -114,8 +114,10 @@ def main():
     lines = [
         "# Maximum-margin and minimum-norm results",
         "",
-        f"Written by `python benchmarks/max_margin.py DATA_FOLDER` on {platform.machine()}, with",
-        f"Python {platform.python_version()} and scikit-learn {sklearn.__version__}.",
+        f"Written by `python benchmarks/max_margin.py DATA_FOLDER` on one core",
+        f"({platform.machine()}), with Python {platform.python_version()} and",
+        f"scikit-learn {sklearn.__version__}.",
+        "`OPENBLAS_CORETYPE` should be unset, as it may pin a slow kernel.",
         "Pairs of figures are earlyfit / the rival.",
         "",
         "## MaxMarginClassifier",

@@ -83,7 +83,7 @@ def test_gaussian_reference_experiment():
     assert_certified(model, X, y)
 
 
-@pytest.mark.parametrize("shape", [(30, 100), (40, 40), (200, 5)])
+@pytest.mark.parametrize("shape", [(30, 600), (40, 40), (200, 5)])
 def test_agrees_with_nonnegative_least_squares_and_libsvm(store, shape):
     X, y = separable(*shape)
     Z = X * y[:, None]
@@ -141,6 +141,12 @@ def test_follows_the_units_and_origin_of_X(shape, scale, shift):
     scores = MaxMarginClassifier().fit(X, y).decision_function(X)
     X = X * scale + shift
     assert relative_error(MaxMarginClassifier().fit(X, y).decision_function(X), scores) < 1e-5
+
+
+def test_columns_of_very_different_sizes(store):
+    X, y = separable(80, 50)
+    X = (X + 3) * np.geomspace(0.01, 100, 50)
+    assert_certified(MaxMarginClassifier().fit(store(X), y), X, y)
 
 
 def test_finds_a_margin_ten_million_times_smaller_than_the_rows():

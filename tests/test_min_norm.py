@@ -65,6 +65,15 @@ def test_error_grows_with_the_condition_number_and_not_its_square(store, shape, 
     assert relative_error(model.coef_, truth) < 1e-14 * condition
 
 
+@either_storage
+@wide_and_tall
+def test_a_faint_direction_is_not_taken_for_a_null_one(store, shape):
+    rng = np.random.default_rng(0)
+    X, right = with_singular_values(shape, np.r_[np.ones(10), 1e-9], rng)
+    truth = right.sum(axis=1)
+    assert relative_error(MinNormRegressor().fit(store(X), X @ truth).coef_, truth) < 1e-5
+
+
 @wide_and_tall
 def test_the_rounding_of_float32_is_not_taken_for_rank(shape):
     rng = np.random.default_rng(0)
@@ -106,8 +115,10 @@ def test_large_sparse_X_stays_sparse(shape):
 
 
 @wide_and_tall
-def test_iterations_find_the_shortest_solution_of_a_singular_system(shape, monkeypatch):
-    monkeypatch.setattr(min_norm, "_CHEAP_QR", 0)
+@pytest.mark.parametrize("cheap_qr", [0, np.inf], ids=["lsmr", "qr"])
+def test_sparse_methods_find_the_shortest_solution(shape, cheap_qr, monkeypatch):
+    monkeypatch.setattr(min_norm, "_LARGEST_SPARSE_CHOLESKY", 0)
+    monkeypatch.setattr(min_norm, "_CHEAP_QR", cheap_qr)
     rng = np.random.default_rng(0)
     X = with_singular_values(shape, np.linspace(1, 2, 10), rng)[0]
     y, weights = rng.standard_normal((shape[0], 2)), rng.uniform(1, 2, shape[0])

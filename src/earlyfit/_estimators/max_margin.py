@@ -113,7 +113,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         kept = np.flatnonzero(weights)
         if len(kept) < n_rows:
             X, y, weights = X[kept], y[kept], weights[kept]
-        classes, labels = np.unique(y, return_inverse=True)
+        classes = np.unique(y)
         if len(classes) < 2:
             raise ValueError("y has only one class among the rows with weight. Give at least two.")
 
@@ -123,7 +123,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         else:
             kernel = Kernel.of(self, X, weights, kept)
             space = GramSpace(kernel.gram(X, _GRAM_COPIES), self.fit_intercept)
-        planes = self._planes(space, classes, labels, weights)
+        planes = self._planes(space, y, classes if len(classes) > 2 else classes[1:], weights)
 
         self.classes_ = classes
         coef, dual, self.intercept_ = _stacked(space, planes)
@@ -133,7 +133,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
             self.coef_ = coef @ X if isinstance(space, GramSpace) else coef
             self.intercept_ -= self.coef_ @ origin
         else:
-            vars(self).pop("coef_", None)
+            self.__dict__.pop("coef_", None)
             kernel = replace(kernel, rows=kernel.rows[support])
             self._dual_coef = self.dual_coef_
         self._kernel = kernel
@@ -159,11 +159,8 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         require_square(self, X)
         return canonical(X), y
 
-    def _planes(
-        self, space: Space, classes: Array, labels: Array, weights: Array
-    ) -> list[Separation]:
-        positives = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
-        signs = np.where(labels == positives[:, None], 1.0, -1.0)
+    def _planes(self, space: Space, y: Array, positives: Array, weights: Array) -> list[Separation]:
+        signs = np.where(y == positives[:, None], 1.0, -1.0)
         try:
             planes = [max_margin(space, row, weights, self.tol, self.max_iter) for row in signs]
         except np.linalg.LinAlgError:
@@ -176,7 +173,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
             )
             space.make_positive()
             return [soft_margin(space, row, weights) for row in signs]
-        self._warn(planes, classes[positives])
+        self._warn(planes, positives)
         return planes
 
     def _record_certificates(self, planes: list[Separation], kept: Array, n_rows: int) -> None:

@@ -96,7 +96,7 @@ def _pivot(
             space.fit(targets, np.flatnonzero(active), ones, _ROUNDING_RIDGE * space.squared_radius)
             break
         short = signs * point.residual > 0
-        n_changes = np.count_nonzero(short != active)
+        n_changes = int(np.count_nonzero(short != active))
         if n_changes == 0:
             found = _certify(space, signs, point.coef, point.coef)
             if found.gap <= tol:
@@ -164,7 +164,7 @@ def soft_margin(space: Space, signs: Array, weights: Array) -> Separation:
         n_steps += taken
     dual = weights * _shortfall(point, signs) / ridge
     scores = space.scores(point.coef)
-    length = np.sqrt(max(point.coef @ space.lowered(point.coef, scores), 0))
+    length = _length(space, point.coef, scores)
     # No separating plane was found, so a margin above zero here would be rounding error.
     least = min((signs * (scores + point.intercept)).min(), 0)
     margin = least / length if length > 0 else 0.0
@@ -215,6 +215,10 @@ def _step_size(
     return float(np.interp(0, np.maximum.accumulate(slopes), ends))
 
 
+def _length(space: Space, coef: Array, scores: Array) -> float:
+    return max(float(coef @ space.lowered(coef, scores)), 0) ** 0.5
+
+
 def _shortfall(point: Point, signs: Array) -> Array:
     return np.where(signs * point.residual > 0, point.residual, 0)
 
@@ -233,7 +237,7 @@ def _upper_bound(space: Space, signs: Array, dual: Array) -> tuple[Array, float]
 def _certify(space: Space, signs: Array, coef: Array, dual: Array) -> Separation:
     """Give a direction its best intercept and scale, and measure both bounds afresh."""
     scores = space.scores(coef)
-    length = np.sqrt(max(coef @ space.lowered(coef, scores), 0))
+    length = _length(space, coef, scores)
     lowest, highest = scores[signs > 0].min(), scores[signs < 0].max()
     intercept = -(lowest + highest) / 2 if space.fit_intercept else 0.0
     least = min(lowest + intercept, -highest - intercept)

@@ -23,6 +23,8 @@ _FAR_OFF_CENTRE = 100  # a squared mean this many times the variance costs the G
 _HESSIAN_LIFT = 1e-14  # times the diagonal: keeps a singular Hessian positive despite rounding
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 _GATHERED_ENTRIES = 2**15
+# OpenBLAS multiplies tiles this small without repacking them, which pays if there are few rows.
+_TILE_ROWS, _TILE_COLUMNS, _MOST_TILED_ROWS = 12, 256, 100
 _KRYLOV_TOLERANCE = 0.03
 _MOST_KRYLOV_STEPS = 1000
 
@@ -45,7 +47,7 @@ class Space(ABC):
 
     def __init__(self, squared_norms: Array, size: int, fit_intercept: bool) -> None:
         self.squared_norms = squared_norms
-        self.squared_radius = float(squared_norms.mean()) or 1.0
+        self.squared_radius = float(squared_norms.sum()) / len(squared_norms) or 1.0
         self.size = size
         self.fit_intercept = fit_intercept
 
@@ -78,9 +80,9 @@ class GramSpace(Space):
         self._largest_entry = float(gram.diagonal().max())
         self._means = np.zeros(len(gram))
         if fit_intercept:
-            self._means = gram.mean(axis=0)
+            self._means = gram.sum(axis=0) / len(gram)
             gram -= self._means
-            gram -= (self._means - self._means.mean())[:, None]
+            gram -= (self._means - self._means.sum() / len(gram))[:, None]
         super().__init__(np.abs(gram.diagonal()), len(gram), fit_intercept)
         self._gram = gram
 
@@ -119,7 +121,8 @@ class GramSpace(Space):
         if self.fit_intercept and len(active):
             # A constant changes nothing while Σa = 0, and lifts the eigenvalue that centring took.
             system += self.squared_radius / len(active)
-            sides = np.array([targets[active], np.ones(len(active))])
+            sides = np.ones((2, len(active)))
+            sides[0] = targets[active]
             free, balancing = _solve_positive(system, sides.T).T
             intercept = free.sum() / balancing.sum()
             coef[active] = free - intercept * balancing
@@ -134,6 +137,8 @@ class GramSpace(Space):
         """Copy the entries among ``rows``, a block that stays in cache at a time."""
         if len(rows) == self.size:
             return self._gram.copy()
+        if self._gram.size <= _GATHERED_ENTRIES:
+            return self._gram.take(rows, axis=0).take(rows, axis=1)
         entries = np.empty((len(rows), len(rows)))
         for block in even_slices(len(rows), _GATHERED_ENTRIES // self.size):
             self._gram[rows[block]].take(rows, axis=1, out=entries[block], mode="clip")
@@ -200,7 +205,9 @@ class KrylovSpace(FeatureSpace):
             return columns @ (weights * (rows @ vector - centre @ vector)) + ridge * vector
 
         hessian = LinearOperator((self.size, self.size), times, dtype=np.float64)
-        return cg(hessian, descent, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_STEPS)[0]
+        # What is left of the gradient enters the multipliers divided by the ridge.
+        rtol = min(_KRYLOV_TOLERANCE, np.sqrt(ridge / self.squared_radius))
+        return cg(hessian, descent, rtol=rtol, maxiter=_MOST_KRYLOV_STEPS)[0]
 
 
 def linear_space(X: Matrix, fit_intercept: bool) -> tuple[Space, Matrix, Array]:
@@ -211,19 +218,36 @@ def linear_space(X: Matrix, fit_intercept: bool) -> tuple[Space, Matrix, Array]:
     factorise = not sp.issparse(X) or min(X.shape) <= _LARGEST_SPARSE_FACTOR
     if factorise and n_rows <= n_features:
         with np.errstate(all="ignore"):
-            gram = safe_sparse_dot(X, X.T, dense_output=True)
+            gram = _gram(X)
         _require_finite(X, gram.diagonal())
-        mean = gram.mean()
-        if may_centre and mean > _FAR_OFF_CENTRE * (gram.diagonal().mean() - mean):
+        common = gram.sum() / n_rows
+        if may_centre and common > _FAR_OFF_CENTRE * (gram.trace() - common):
             origin = X.mean(axis=0)
             X = X - origin
-            gram = X @ X.T
+            gram = _gram(X)
         return GramSpace(gram, fit_intercept), X, origin
     _require_finite(X, row_norms(X, squared=True))
     if may_centre:
         origin = X.mean(axis=0)
         X = X - origin
     return (FeatureSpace if factorise else KrylovSpace)(X, fit_intercept), X, origin
+
+
+def _gram(X: Matrix) -> Array:
+    n_rows, n_features = X.shape
+    if sp.issparse(X) or n_rows > _MOST_TILED_ROWS:
+        return safe_sparse_dot(X, X.T, dense_output=True)
+    n_tiles = n_features // _TILE_COLUMNS
+    tiled, rest = X[:, : n_tiles * _TILE_COLUMNS], X[:, n_tiles * _TILE_COLUMNS :]
+    tiles = tiled.reshape(n_rows, n_tiles, _TILE_COLUMNS).swapaxes(0, 1)
+    gram = rest @ rest.T
+    for start in range(0, n_rows, _TILE_ROWS):
+        rows = slice(start, start + _TILE_ROWS)
+        # One row more keeps NumPy from sending the first strip to the slower symmetric product.
+        earlier = slice(rows.stop + 1)
+        gram[rows, earlier] += (tiles[:, rows] @ tiles[:, earlier].swapaxes(1, 2)).sum(axis=0)
+        gram[:start, rows] = gram[rows, :start].T
+    return gram
 
 
 def _require_finite(X: Matrix, squared_norms: Array) -> None:

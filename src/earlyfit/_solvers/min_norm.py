@@ -1,15 +1,16 @@
 """The shortest least-squares solution, X⁺y, by the cheapest method that stays accurate.
 
-Cholesky's method on the smaller Gram matrix is tried first. It squares the condition number, so
-it is kept only if that is moderate and refinement against X itself converges. Otherwise dense X
-goes to the SVD, and sparse X to LSMR or to a QR factorisation made a block at a time.
+Cholesky's method on the smaller Gram matrix is tried first, with pivoting if that is singular. It
+squares the condition number, so it is kept only if that is moderate and refinement against X itself
+converges. Otherwise dense X goes to the SVD, and sparse X to LSMR or to QR a block at a time.
 """
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import lapack, lstsq, svd
+from scipy.linalg import lapack, lstsq, qr, solve_triangular, svd
 from scipy.sparse.linalg import LinearOperator, lsmr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import safe_sparse_dot
@@ -20,6 +21,7 @@ from earlyfit._typing import Array, Matrix
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _LEAST_RCOND = 1e-12
+_NULL_PROBES = 8
 _MOST_REFINEMENTS = 5
 _SETTLED = 1e-8  # a correction this small, beside the solution, leaves far less behind it
 _LARGEST_SPARSE_CHOLESKY = 2000
@@ -132,9 +134,10 @@ def _solve(system: _System, Y: Array) -> Array:
     return _by_blockwise_qr(system, Y)
 
 
-def _by_cholesky(system: _System, Y: Array) -> Array | None:
-    """Solve and refine the normal equations, or return None if they cannot be trusted."""
+def _gram_inverse(system: _System) -> Callable[[Array], Array] | None:
+    """Return the Gram matrix's pseudoinverse as a function, or None if its rank is unclear."""
     gram, diagonal = system.gram()
+    diagonal[diagonal == 0] = diagonal.max()
     if not 1e-250 < diagonal.min() <= diagonal.max() < 1e250:
         return None
     # On a unit diagonal, the sizes of the columns (or rows) no longer count as ill-conditioning.
@@ -142,14 +145,46 @@ def _by_cholesky(system: _System, Y: Array) -> Array | None:
     gram *= scale
     gram *= scale.T
     norm = max(lapack.dlange("1", gram.T), 1)
-    factor, failed = lapack.dpotrf(gram.T, lower=True, overwrite_a=True, clean=False)
     least = max(_LEAST_RCOND, system.cutoff**2 * diagonal.max() / diagonal.min())
+    factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
+    basis, null = np.arange(len(gram)), np.zeros((len(gram), 0))
     if failed or not lapack.dpocon(factor, norm, uplo="L")[0] > least:
-        return None
+        factor, basis, null = _pivoted_cholesky(gram)
+        if not len(basis) or not lapack.dpocon(factor, norm, uplo="L")[0] > least:
+            return None
+        null = qr(scale * null, mode="economic", check_finite=False)[0]
+        # Only A itself can tell a null direction from one that squaring has lost.
+        probes = null @ np.random.default_rng(0).standard_normal((null.shape[1], _NULL_PROBES))
+        images = system.transpose_times(probes) if system.wide else system.times(probes)
+        if not (images**2).sum() / _NULL_PROBES <= system.cutoff**2 * diagonal.max():
+            return None
 
     def inverse(values: Array) -> Array:
-        return scale * lapack.dpotrs(factor, scale * values, lower=True)[0]
+        values = scale * (values - null @ (null.T @ values))
+        solution = np.zeros_like(values)
+        solution[basis] = scale[basis] * lapack.dpotrs(factor, values[basis], lower=True)[0]
+        return solution - null @ (null.T @ solution)
 
+    return inverse
+
+
+def _pivoted_cholesky(gram: Array) -> tuple[Array, Array, Array]:
+    """Return the factor of a largest independent set, that set, and a basis of the null space."""
+    factor, order, rank, _ = lapack.dpstrf(gram.T, tol=_LEAST_RCOND, lower=True, overwrite_a=True)
+    basis, dependent = np.split(order - 1, [rank])
+    leading = np.asfortranarray(factor[:rank, :rank])
+    null = np.zeros((len(gram), len(dependent)))
+    null[dependent, np.arange(len(dependent))] = -1
+    if rank:
+        null[basis] = solve_triangular(leading, factor[rank:, :rank].T, lower=True, trans="T")
+    return leading, basis, null
+
+
+def _by_cholesky(system: _System, Y: Array) -> Array | None:
+    """Solve and refine the normal equations, or return None if they cannot be trusted."""
+    inverse = _gram_inverse(system)
+    if inverse is None:
+        return None
     coef, residual = np.zeros((system.shape[1], Y.shape[1])), Y
     for _ in range(1 + _MOST_REFINEMENTS):
         if system.wide:
