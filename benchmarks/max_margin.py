@@ -114,7 +114,7 @@ def main():
     lines = [
         "# Maximum-margin and minimum-norm results",
         "",
-        f"Written by `python benchmarks/max_margin.py DATA_FOLDER` on one core",
+        "Written by `python benchmarks/max_margin.py DATA_FOLDER` on one core",
         f"({platform.machine()}), with Python {platform.python_version()} and",
         f"scikit-learn {sklearn.__version__}.",
         "`OPENBLAS_CORETYPE` should be unset, as it may pin a slow kernel.",

@@ -119,6 +119,7 @@ def test_large_sparse_X_stays_sparse(shape):
 def test_sparse_methods_find_the_shortest_solution(shape, cheap_qr, monkeypatch):
     monkeypatch.setattr(min_norm, "_LARGEST_SPARSE_CHOLESKY", 0)
     monkeypatch.setattr(min_norm, "_CHEAP_QR", cheap_qr)
+    monkeypatch.setattr(min_norm, "_QR_BLOCK_ENTRIES", 1)
     rng = np.random.default_rng(0)
     X = with_singular_values(shape, np.linspace(1, 2, 10), rng)[0]
     y, weights = rng.standard_normal((shape[0], 2)), rng.uniform(1, 2, shape[0])

@@ -212,7 +212,7 @@ def _by_blockwise_qr(system: _System, Y: Array) -> Array:
     for part in even_slices(long, max(2 * short, _QR_BLOCK_ENTRIES // short)):
         block = system.tall_block(part)
         block = block if system.wide else np.hstack([block, Y[part]])
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = qr(np.vstack([triangle, block]), mode="r", check_finite=False)[0][:short]
     left, values, right = svd(triangle[:short, :short], check_finite=False)
     # Implicit centring rounds in proportion to the mean, however small the rest is.
     mean_size = np.abs(system.mean).max() * np.linalg.norm(system.roots)
