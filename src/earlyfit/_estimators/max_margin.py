@@ -154,7 +154,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         # The linear spaces find values that are not finite by themselves.
         plain = is_plain(X, y) and self.kernel == "linear"
         X, y = validate_data(self, X, y, skip_check_array=plain, **MATRIX_CHECKS)
-        if not plain:
+        if not plain or y.dtype.kind == "f":
             check_classification_targets(y)
         require_square(self, X)
         return canonical(X), y
