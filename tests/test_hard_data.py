@@ -148,9 +148,7 @@ def curves(training, held_out):
     ],
 )
 def test_ending_rules(training, held_out, slowest_rate, expected):
-    found = ending(
-        curves(training, held_out), lambda rate: slowest_rate > rate, can_see_to_the_end=True
-    )
+    found = ending(curves(training, held_out), lambda rate: slowest_rate > rate, good_enough=0)
     assert found == expected
 
 

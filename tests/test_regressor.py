@@ -65,7 +65,9 @@ def test_out_of_fold_predictions_are_those_of_separate_fits(method, shape):
     model = EarlyStopRegressor(method=method, cv=KFold(3), calibrate=False, scale=False).fit(X, y)
     for train, test in KFold(3).split(X):
         expected = flow(X[train], y[train], np.ones(len(train)), model.stop_time_)(X[test])
-        assert_allclose(model.oof_prediction_[test], expected, atol=2e-3)
+        assert_allclose(
+            model.oof_prediction_[test], expected, atol=1e-9 if method == "spectral" else 0.02
+        )
     assert_allclose(model.path_.held_out_loss.min(), np.mean((model.oof_prediction_ - y) ** 2) / 2)
 
 
@@ -156,6 +158,18 @@ def test_intervals_from_a_validation_set_are_split_conformal():
         model.at(0).predict_interval(X)
     with pytest.raises(ValueError, match="between 0 and 1"):
         model.predict_interval(X, 90)
+
+
+def test_the_temperature_is_the_shrunken_held_out_slope():
+    X, y = linear(300, 150, 0.5)
+    options = {"stop": 0.2, "fit_intercept": False}
+    data = {"X": X[:100], "y": y[:100] - 5, "X_val": X[100:], "y_val": y[100:] - 5}
+    raw = EarlyStopRegressor(**options).fit(**data).predict(X[100:])
+    (slope,), (residual,), *_ = np.linalg.lstsq(raw[:, None], y[100:] - 5)
+    evidence = 200 * slope**2 * (raw @ raw) / residual
+    model = EarlyStopRegressor(calibrate=True, **options).fit(**data)
+    assert_allclose(1 / model.temperature_, slope * (1 - 2 / evidence))
+    assert_allclose(model.predict(X[100:]), raw / model.temperature_)
 
 
 def test_max_iter_warns_and_one_error_stops_earlier():

@@ -6,17 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from earlyfit._core.record import FitPath as FitPath
     from earlyfit._estimators.classifier import EarlyStopClassifier as EarlyStopClassifier
+    from earlyfit._estimators.max_margin import MaxMarginClassifier as MaxMarginClassifier
+    from earlyfit._estimators.max_margin import NotSeparableWarning as NotSeparableWarning
+    from earlyfit._estimators.min_norm import MinNormRegressor as MinNormRegressor
+    from earlyfit._estimators.regressor import EarlyStopRegressor as EarlyStopRegressor
     from earlyfit._gradient_path import GradientPath as GradientPath
     from earlyfit._gradient_path import gradient_path as gradient_path
+    from earlyfit._ridge_path import RidgePath as RidgePath
+    from earlyfit._ridge_path import ridge_path as ridge_path
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without NumPy.
 _HOMES = {
     "EarlyStopClassifier": "_estimators.classifier",
+    "EarlyStopRegressor": "_estimators.regressor",
     "FitPath": "_core.record",
     "GradientPath": "_gradient_path",
+    "MaxMarginClassifier": "_estimators.max_margin",
+    "MinNormRegressor": "_estimators.min_norm",
+    "NotSeparableWarning": "_estimators.max_margin",
+    "RidgePath": "_ridge_path",
     "gradient_path": "_gradient_path",
+    "ridge_path": "_ridge_path",
 }
 __all__ = list(_HOMES)
 

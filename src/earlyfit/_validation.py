@@ -16,7 +16,7 @@ def is_plain(X: Any, y: Any) -> bool:
     return (
         type(X) is type(y) is np.ndarray
         and X.dtype in MATRIX_CHECKS["dtype"]
-        and y.dtype.kind in "biu"
+        and (y.dtype.kind in "biu" or (y.dtype.kind == "f" and bool(np.isfinite(y).all())))
         and X.ndim == 2
         and X.size > 0
         and y.shape == X.shape[:1]

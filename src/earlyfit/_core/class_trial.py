@@ -11,7 +11,14 @@ from earlyfit._core.problem import Evidence, Problem, Settings
 from earlyfit._core.record import FitPath
 from earlyfit._core.runs import Point, Runs
 from earlyfit._core.steppers import STEPPERS
-from earlyfit._core.stopping import STRIDE, Curves, Ending, chosen_checkpoint, ending
+from earlyfit._core.stopping import (
+    STRIDE,
+    Curves,
+    Ending,
+    chosen_checkpoint,
+    ending,
+    good_enough_share,
+)
 from earlyfit._core.temperature import Judge, Verdict
 from earlyfit._design.base import Design
 from earlyfit._design.spectrum import Spectrum
@@ -100,7 +107,10 @@ class ClassTrial:
             self.ended = ending(
                 self.curves,
                 lambda rate: stepper.spectrum.is_above(rate / self._typical_curvature()),
-                can_see_to_the_end=stepper.spectrum.is_cheap and self._settings.method != "gd",
+                good_enough_share(
+                    is_kernel=self._design.form == "kernel",
+                    steps_stay_cheap=stepper.spectrum.is_cheap and self._settings.method != "gd",
+                ),
             )
             lost = stepper.time * self._design.resolution * self._typical_curvature() > 10
             if lost and not self.ended:

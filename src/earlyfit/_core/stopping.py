@@ -44,15 +44,24 @@ class Curves:
         return then > 0 and min(self.held_out[: then + 1]) <= best + tolerance
 
 
+def good_enough_share(*, is_kernel: bool, steps_stay_cheap: bool) -> float:
+    """Return how good a model must be for its run to end with quiet directions unseen.
+
+    A kernel's quiet directions are the functions that it was chosen to rule out. Elsewhere there
+    is no call for any risk while steps stay cheap, or while most of the loss is still to be won.
+    """
+    return 1.0 if is_kernel else 0.0 if steps_stay_cheap else 0.75
+
+
 def ending(
-    curves: Curves, has_settled: Callable[[float], bool], *, can_see_to_the_end: bool
+    curves: Curves, has_settled: Callable[[float], bool], good_enough: float
 ) -> Ending | None:
     """Return why no later time can be expected to do better, or None to go on.
 
     A flat or rising held-out loss is never reason enough: it is what loud noise directions cause
     before a quiet signal is reached. ``has_settled(rate)`` says whether every direction
-    decays at least that fast, and is called only when needed. ``can_see_to_the_end`` says that
-    further steps stay cheap however stiff the problem, so there is no call to take any risk.
+    decays at least that fast, and is called only when needed. A run may also end on a trend alone,
+    but only if its best loss is under the share ``good_enough`` of the first.
     """
     if not curves.stalled(1):
         return None
@@ -67,8 +76,8 @@ def ending(
             return Ending.OVERFITTING
         # Before a gap in the spectrum the training loss levels off. Here it does not.
         earlier_drop = training[curves.ago(2)] - training[curves.ago(1)]
-        risk_is_small = not can_see_to_the_end and best < 0.75 * held_out[0]
-        if risk_is_small and curves.stalled(2) and drop > 0.6 * earlier_drop:
+        steady = curves.stalled(2) and drop > 0.6 * earlier_drop
+        if steady and best < good_enough * held_out[0]:
             return Ending.OVERFITTING
     if drop < 0.008 * training[-1] and has_settled(_SETTLED / curves.times[-1]):
         return Ending.CONVERGED

@@ -58,6 +58,30 @@ class Columns:
     @classmethod
     def measure(cls, X: Matrix, weights: Array, *, centred: bool) -> "Columns":
         """Measure X under positive row weights, in float64, without changing it."""
+        weights, ones = weights / weights.sum(), np.ones(X.shape[1])
+        with np.errstate(all="ignore"):
+            centre, second, fourth = _moments(X, weights, None, centred)
+            kurtosis = fourth / second**2
+            # Most columns are far from overflow, underflow and constancy, and need no more.
+            safe, offset = _safe_size(X), np.abs(centre)
+            least = np.maximum(1 / safe, 1e3 * np.finfo(X.dtype).eps * offset)
+            sure = (second > least**2) & (fourth < safe**4) & (offset < safe)
+        if not np.isfinite(fourth.sum()):
+            return cls._measure_by_range(X, weights, centred)
+        if not sure.all():
+            rest = cls._measure_by_range(X[:, ~sure], weights, centred)
+            if (rest.unit != 1).any():
+                return cls._measure_by_range(X, weights, centred)
+            centre[~sure], second[~sure], kurtosis[~sure] = (
+                rest.centre,
+                rest.variance,
+                rest.kurtosis,
+            )
+        return cls(X, weights, ones, centred, centre, second, kurtosis)
+
+    @classmethod
+    def _measure_by_range(cls, X: Matrix, weights: Array, centred: bool) -> "Columns":
+        """Find each column's range first, and work in units of that."""
         low, high = _column_range(X)
         peak = np.maximum(-low, high)
         if not np.isfinite(peak.max()):
@@ -66,7 +90,7 @@ class Columns:
                 "those rows, or fill them in, for example with sklearn.impute.SimpleImputer."
             )
         unit = np.ones_like(peak)
-        safe = float(np.finfo(X.dtype).max) ** (1 / 5)
+        safe = _safe_size(X)
         if peak.max() > safe or ((peak > 0) & (peak < 1 / safe)).any():
             # Powers of two divide exactly.
             unit = np.ldexp(1.0, np.frexp(peak)[1] - 1)
@@ -76,9 +100,7 @@ class Columns:
         limits = np.finfo(X.dtype)
         varies = reach > np.maximum(2 * limits.eps * peak, 1e4 * float(limits.tiny) / unit)
         reach = np.where(varies, reach, 1.0)
-        weights = weights / weights.sum()
-        moments = _sparse_moments if sp.issparse(X) else _dense_moments
-        centre, second, fourth = moments(X, weights, reach, centred)
+        centre, second, fourth = _moments(X, weights, reach, centred)
         reach *= varies & (second > 0)
         kurtosis = np.divide(fourth, second**2, np.zeros_like(fourth), where=reach * second**2 > 0)
         return cls(X, weights, unit, centred, centre, second * reach**2, kurtosis)
@@ -171,28 +193,43 @@ def _column_range(X: Matrix) -> tuple[Array, Array]:
     return low.astype(np.float64), high.astype(np.float64)
 
 
-def _dense_moments(X: Array, weights: Array, reach: Array, centred: bool) -> tuple[Array, ...]:
-    """Return the centre, and the second and fourth moments about it in units of ``reach``."""
+def _safe_size(X: Matrix) -> float:
+    """Return a size whose fourth power, and its inverse, fit X's type with room to spare."""
+    return float(np.finfo(X.dtype).max) ** (1 / 5)
+
+
+def _moments(X: Matrix, weights: Array, reach: Array | None, centred: bool) -> tuple[Array, ...]:
+    """Return the centre, and the second and fourth moments about it, in units of any ``reach``."""
+    return (_sparse_moments if sp.issparse(X) else _dense_moments)(X, weights, reach, centred)
+
+
+def _dense_moments(
+    X: Array, weights: Array, reach: Array | None, centred: bool
+) -> tuple[Array, ...]:
     blocks, weights = _blocks(X), weights.astype(X.dtype)
     centre, first, second, fourth = np.zeros((4, X.shape[1]))
     if centred:
         for rows in blocks:
             centre += weights[rows] @ X[rows]
-    rough_centre, shrink = centre.astype(X.dtype), (1 / reach).astype(X.dtype)
+    rough_centre = centre.astype(X.dtype)
     for rows in blocks:
         powers = X[rows] - rough_centre
-        powers *= shrink
+        if reach is not None:
+            powers /= reach.astype(X.dtype)
         first += weights[rows] @ powers
         second += weights[rows] @ np.square(powers, out=powers)
         fourth += weights[rows] @ np.square(powers, out=powers)
     if not centred:
         return centre, second, fourth
     # The first moment is what rounding left out of the rough centre.
-    return rough_centre + first * reach, np.maximum(second - first**2, 0), fourth
+    left_out = first if reach is None else first * reach
+    return rough_centre + left_out, np.maximum(second - first**2, 0), fourth
 
 
-def _sparse_moments(X: Matrix, weights: Array, reach: Array, centred: bool) -> tuple[Array, ...]:
-    """Do the same from the stored entries, then add the zeros' share."""
+def _sparse_moments(
+    X: Matrix, weights: Array, reach: Array | None, centred: bool
+) -> tuple[Array, ...]:
+    """Work from the stored entries, then add the zeros' share."""
     by_column = sp.csc_array((X.data, X.indices, X.indptr), shape=X.shape[::-1])
 
     def total(values: Array) -> Array:
@@ -205,7 +242,8 @@ def _sparse_moments(X: Matrix, weights: Array, reach: Array, centred: bool) -> t
     # Of a column with no zeros, only rounding is left.
     zeros_weight[zeros_weight < weights.min() / 2 + 1e-13] = 0
     values -= centre.take(X.indices)
-    values *= (1 / reach).take(X.indices)
-    zeros_square = np.square(centre / reach)
+    if reach is not None:
+        values /= reach.take(X.indices)
+    zeros_square = np.square(centre if reach is None else centre / reach)
     second = total(np.square(values, out=values)) + zeros_weight * zeros_square
     return centre, second, total(np.square(values, out=values)) + zeros_weight * zeros_square**2

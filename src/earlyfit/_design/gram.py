@@ -14,6 +14,7 @@ from earlyfit._typing import Array
 # below this share of the trace.
 _LEAST_FLOAT32_EIGENVALUE = 1e-6
 _ROWS_CHECKED_FOR_DEFINITENESS = 600
+_KERNEL_RESOLUTION = 1e-10  # a smooth kernel's spectrum has no bottom, so give it one
 
 
 class _InnerProducts(Design):
@@ -117,7 +118,7 @@ class KernelDesign(_InnerProducts):
         self.time_unit = trace if trace > 1e-13 * size else 1.0
         gram *= (trace > 1e-13 * size) / self.time_unit
         super().__init__(gram, weights)
-        self.resolution *= max(size / self.time_unit, 1)
+        self.resolution = max(self.resolution * size / self.time_unit, _KERNEL_RESOLUTION)
 
     def random_directions(self, count: int) -> Array:
         if count == 1:

@@ -14,6 +14,7 @@ _MOST_REPEATS = 3
 _ROWS_WORTH_REPEATING = 1200  # held-out scores, over all repeats and outputs
 _REGRESSION_FOLD_COST = 4  # in outputs: each fold is also solved and scored on its own
 _ENOUGH_ROWS = 1500
+_ENOUGH_REGRESSION_ROWS = 1000
 _ENOUGH_OUTSIDE_LARGEST_CLASS = 100
 _PLENTY = 20  # times enough, past which a fold grows no larger
 
@@ -57,9 +58,9 @@ def _auto_plan(sample: Sample) -> tuple[int, int, int]:
     sizes = np.bincount(sample.labels, sample.counts)
     n_rows, cost = sizes.sum(), {1: _REGRESSION_FOLD_COST, 2: 1}.get(len(sizes), len(sizes))
     n_repeats = int(np.clip(_ROWS_WORTH_REPEATING // (n_rows * cost), 1, _MOST_REPEATS))
-    share = _ENOUGH_ROWS / n_rows
+    share = _ENOUGH_REGRESSION_ROWS / n_rows
     if len(sizes) > 1:
-        share = max(share, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
+        share = max(_ENOUGH_ROWS / n_rows, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
     n_folds = max(int(1 / (_PLENTY * share)), _AUTO_FOLDS)
     return n_repeats, n_folds, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
 

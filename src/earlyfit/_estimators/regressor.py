@@ -23,9 +23,9 @@ class EarlyStopRegressor(MultiOutputMixin, RegressorMixin, EarlyStopEstimator):
 
     Parameters
     ----------
-    calibrate : bool, default=True
+    calibrate : bool, default=False
         Fit the slope of the held-out targets on their predictions at each time. Its inverse is
-        the temperature.
+        the temperature. It is off because squared loss seldom needs it, and on few rows it adds noise.
     method : {"auto", "spectral", "lanczos", "chebyshev", "gd"}, default="auto"
         Follow the flow by its closed form, by Lanczos's method or by Chebyshev steps, which
         "auto" chooses among by cost and memory; or take plain steps of ``step_size``.
@@ -61,7 +61,7 @@ class EarlyStopRegressor(MultiOutputMixin, RegressorMixin, EarlyStopEstimator):
         *,
         stop: str | float = "cv",
         cv: Any = "auto",
-        calibrate: bool = True,
+        calibrate: bool = False,
         scale: str | bool = "auto",
         method: str = "auto",
         fit_intercept: bool = True,

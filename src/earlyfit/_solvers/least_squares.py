@@ -18,13 +18,16 @@ from earlyfit._core.runs import Runs
 from earlyfit._core.steppers import STEPPERS
 from earlyfit._design.base import Design
 from earlyfit._design.choice import THIN_PRODUCT_FLOOR
+from earlyfit._design.columns import inverse_or_zero
 from earlyfit._design.memory import square_fits
 from earlyfit._design.spectrum import Spectrum
 from earlyfit._typing import Array
 
 _TYPICAL_LANCZOS_STEPS = 20
 _STEP_OVERHEAD = 5e6  # Python's, in multiply-adds
-_LANCZOS_TOLERANCE = 1e-5  # the mean squared error of its predictions, over the noise's
+_LANCZOS_TOLERANCE = (
+    3e-3  # a loose bound on the mean squared error of its predictions, over the noise's
+)
 
 
 class Quadratics:
@@ -65,6 +68,8 @@ class Quadratics:
             self.spectral_cost = inf
         saving = _TYPICAL_LANCZOS_STEPS * (self.step_cost - _STEP_OVERHEAD - explicit_step_cost)
         self._wants_covariances = design.covariance_cost < min(saving, self.spectral_cost) < inf
+        if self._wants_covariances:
+            self.step_cost = explicit_step_cost + _STEP_OVERHEAD
         self._covariances: Array | None = None
 
     def with_intercepts(self, vectors: Array) -> Array:
@@ -149,7 +154,9 @@ class Lanczos(Solver):
 
     def __init__(self, problem: Quadratics) -> None:
         self._problem = problem
-        self._basis: list[Array] = []
+        self._basis = np.empty(
+            (*problem.means.shape, 16, problem.design.size), problem.design.dtype
+        )
         self._diagonal: list[Array] = []
         self._lengths: list[Array] = []
         self._add(problem.pulls, 0)
@@ -170,34 +177,36 @@ class Lanczos(Solver):
         values, rotation = self._decomposed = self._decomposed or self._decompose()
 
         def combine(amounts: Array) -> Array:
-            shares = np.moveaxis(rotation @ amounts[..., None], 2, 0).astype(self._basis[0].dtype)
-            total = np.zeros_like(self._basis[0])
-            for share, vector in zip(shares, self._basis, strict=False):
-                total += share * vector
-            return total
+            shares = (rotation @ amounts[..., None]).swapaxes(2, 3).astype(self._basis.dtype)
+            return (shares @ self._basis[:, :, : self.n_evaluations])[:, :, 0]
 
         parts = rotation[..., 0, :] * self._lengths[0][..., None]
         return _flow(self._problem, time, values, parts, combine)
 
     def _extend(self) -> None:
-        product = self._problem.apply(self._basis[-1])
-        if self._diagonal:
-            product -= self._lengths[-1][..., None].astype(product.dtype) * self._basis[-2]
-        overlap = np.vecdot(self._dual, product)
-        self._diagonal.append(overlap.astype(np.float64))
-        product -= overlap[..., None] * self._basis[-1]
-        self._add(product, 10 * self._problem.design.resolution * overlap**2)
+        design, basis = self._problem.design, self._basis[:, :, : self.n_evaluations + 1]
+        product = self._problem.apply(np.ascontiguousarray(basis[:, :, -1]))
+        diagonal = np.zeros(product.shape[:2])
+        # The last two vectors suffice in exact arithmetic. Without a pass over all the others,
+        # rounding brings the loud directions back, and doubles the number of steps.
+        for known in (basis[:, :, -2:], basis):
+            overlaps = known @ design.dual(product)[..., None]
+            product -= (overlaps.swapaxes(2, 3) @ known)[:, :, 0]
+            diagonal += overlaps[:, :, -1, 0]
+        self._diagonal.append(diagonal)
         self.n_evaluations += 1
+        self._add(product, 10 * design.resolution * diagonal**2)
         self._decomposed = None
 
     def _add(self, vectors: Array, rounding: Array | float) -> None:
         """Normalise the next basis vectors. Where only rounding is left, the space is complete."""
-        dual = self._problem.design.dual(vectors)
-        squares = np.vecdot(dual, vectors)
+        squares = np.vecdot(self._problem.design.dual(vectors), vectors)
         lengths = np.sqrt(np.where(squares > rounding, squares, 0))
-        shrink = np.divide(1, lengths, np.zeros_like(lengths), where=lengths > 0)[..., None]
-        self._basis.append(vectors * shrink)
-        self._dual: Array = dual * shrink
+        if self.n_evaluations == self._basis.shape[2]:
+            full = self._basis
+            self._basis = np.empty((*full.shape[:2], 2 * full.shape[2], full.shape[3]), full.dtype)
+            self._basis[:, :, : full.shape[2]] = full
+        self._basis[:, :, self.n_evaluations] = vectors * inverse_or_zero(lengths)[..., None]
         self._lengths.append(lengths.astype(np.float64))
 
     def _decompose(self) -> tuple[Array, Array]:
@@ -249,6 +258,8 @@ class Cheapest(Solver):
         roomy = min(1000, (2**27 / problem.means.size) ** 0.5, 2**31 / problem.pulls.nbytes)
         self._prefers_spectral = problem.spectral_cost < inf and affordable < 20 * roomy
         self._patience = min(affordable, roomy)
+        if self._prefers_spectral:
+            self._patience = min(self._patience, max(problem.design.max_rank / 4, 40))
         self._spent = 0
         self.solver: Solver = Lanczos(problem)
         if self._patience < _TYPICAL_LANCZOS_STEPS or problem.design.max_rank <= 48:

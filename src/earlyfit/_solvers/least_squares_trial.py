@@ -7,7 +7,14 @@ import numpy as np
 
 from earlyfit._core.problem import Evidence, Problem, Settings
 from earlyfit._core.record import FitPath
-from earlyfit._core.stopping import STRIDE, Curves, Ending, chosen_checkpoint, ending
+from earlyfit._core.stopping import (
+    STRIDE,
+    Curves,
+    Ending,
+    chosen_checkpoint,
+    ending,
+    good_enough_share,
+)
 from earlyfit._design.base import Design
 from earlyfit._design.memory import require_square_fits
 from earlyfit._design.spectrum import Spectrum
@@ -87,12 +94,10 @@ class SquaresTrial:
         """Go to the next checkpoint, and set ``ended`` if it should be the last."""
         now = wanted = self.curves.times[-1]
         while self._solver.reachable(wanted) <= now:
-            wanted = max(
-                wanted * STRIDE ** (1 / (2 if self._settings.calibrate else 4)), self._first_time
-            )
+            wanted = max(wanted * STRIDE ** (1 / 3), self._first_time)
         time = min(self._solver.reachable(wanted), self._end)
         # A time that the user gives is followed closely, whatever the noise.
-        noise = np.maximum(self._best, self._negligible) if self._end == inf else np.array(1e-7)
+        noise = np.maximum(self._best, self._negligible) if self._end == inf else np.array(1e-9)
         state = self._solver.reach(time, noise, max_evaluations)
         if state is None:
             self.ended = Ending.MAX_ITER
@@ -175,11 +180,12 @@ class SquaresTrial:
         if time * self._design.resolution > 10:
             return Ending.PRECISION
         reason = None
+        good_enough = good_enough_share(
+            is_kernel=self._design.form == "kernel", steps_stay_cheap=self._spectrum.is_cheap
+        )
         while self._unfinished:
             curves = self._curves_of(self._unfinished[-1])
-            reason = ending(
-                curves, self._spectrum.is_above, can_see_to_the_end=self._spectrum.is_cheap
-            )
+            reason = ending(curves, self._spectrum.is_above, good_enough)
             if reason is None:
                 break
             self._unfinished.pop()
