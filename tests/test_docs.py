@@ -14,7 +14,10 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples(page)), page, "exec"), {})
+    code = "\n".join(examples(page))
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    exec(compile(code, page, "exec"), {})
 
 
 def test_links_lead_somewhere():
