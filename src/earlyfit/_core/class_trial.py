@@ -1,5 +1,6 @@
 """One judged run along a classifier's path, on one design."""
 
+from bisect import bisect
 from math import inf, log, nan
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from earlyfit._core.stopping import (
     chosen_checkpoint,
     ending,
     good_enough_share,
+    vertex,
 )
 from earlyfit._core.temperature import Judge, Verdict
 from earlyfit._design.base import Design
@@ -50,7 +52,8 @@ class ClassTrial:
         self.scaled = scaled
         self._problem, self._settings, self._design = problem, settings, design
         self._checkpoints: list[_Checkpoint] = []
-        self._verdicts: dict[int, Verdict] = {}
+        self._verdicts: dict[float, Verdict] = {}
+        self._near_best: dict[int, Array] = {}
 
         self._priors = _priors(problem) * settings.fit_intercept
         binary = self._priors.shape[1] == 1
@@ -88,8 +91,9 @@ class ClassTrial:
         self._end = self._end_time()
         # A temperature makes up for a coarse choice of times. Without one, look more often.
         coarse = settings.calibrate and settings.method != "gd" and self._end == inf
+        self._looks_between = coarse and settings.stop == "cv"
         self._growth = STRIDE if coarse else STRIDE ** (1 / 4)
-        self._record(self.stepper.point)
+        self._record(0.0, self.stepper.point)
         if self.stepper.spectrum.top == 0:
             self.ended = Ending.CONVERGED
 
@@ -98,7 +102,9 @@ class ClassTrial:
         stepper = self.stepper
         point = next(follow(stepper, self._end, self._growth, max_evaluations), None)
         if point is not None:
-            self._record(point)
+            self._record(stepper.time, point)
+            if self._looks_between:
+                self._keep_near_best(point)
         if self._end < inf and stepper.time >= stepper.reachable(self._end):
             self.ended = Ending.TIME
         elif point is None:
@@ -115,6 +121,8 @@ class ClassTrial:
             lost = stepper.time * self._design.resolution * self._typical_curvature() > 10
             if lost and not self.ended:
                 self.ended = Ending.PRECISION
+            if self.ended and self._looks_between:
+                self._look_between()
 
     @property
     def n_evaluations(self) -> int:
@@ -135,7 +143,7 @@ class ClassTrial:
     @property
     def held_out_scores(self) -> Array:
         """The calibrated scores of the held-out pairs at the stop, as ``(pairs, outputs)``."""
-        return self._verdicts[self.stop_index].scores[0].T
+        return self._verdicts[self.curves.times[self.stop_index]].scores[0].T
 
     def newest_model(self) -> tuple[Array, Array]:
         """Return the coefficients and intercept at the newest checkpoint."""
@@ -188,32 +196,43 @@ class ClassTrial:
         moves = [each.gain * each.carry * (each.parameters[:, -1] - start) for each in checkpoints]
         return coef, intercept + moves + [(1 + each.tilt) * prior for each in checkpoints]
 
-    def _record(self, point: Point) -> None:
-        curves, verdict = self.curves, self._verdict(point)
-        if verdict and (self._end < inf or verdict.loss < min(curves.held_out, default=inf)):
+    def _record(self, time: float, point: Point) -> None:
+        curves, verdict = self.curves, self._verdict(time, point)
+        index, loss = bisect(curves.times, time), verdict.loss if verdict else nan
+        if verdict and (self._end < inf or loss < min(curves.held_out, default=inf)):
             # Only a new best can be chosen, and an older one only by the one-error rule.
             if self._settings.stop != "1se":
                 self._verdicts.clear()
-            self._verdicts[len(curves.times)] = verdict
-        curves.times.append(self.stepper.time)
+            self._verdicts[time] = verdict
         judged = point.loss[self._judged]
-        curves.training.append(float(judged.sum()) / len(judged))
-        curves.held_out.append(verdict.loss if verdict else nan)
-        curves.standard_errors.append(verdict.standard_error if verdict else nan)
-        gain, carry, tilt = (verdict.gain, verdict.carry, verdict.tilt) if verdict else (1, 1, 0)
-        self._checkpoints.append(
-            _Checkpoint(
-                point.parameters[0].copy(),
-                float(point.loss[0]),
-                point.least_margin,
-                gain,
-                carry,
-                tilt,
-                self.stepper.n_evaluations,
-            )
-        )
+        curves.times.insert(index, time)
+        curves.training.insert(index, float(judged.sum()) / len(judged))
+        curves.held_out.insert(index, loss)
+        curves.standard_errors.insert(index, verdict.standard_error if verdict else nan)
+        calibration = (verdict.gain, verdict.carry, verdict.tilt) if verdict else (1.0, 1.0, 0.0)
+        facts = point.parameters[0].copy(), float(point.loss[0]), point.least_margin
+        self._checkpoints.insert(index, _Checkpoint(*facts, *calibration, self.n_evaluations))
 
-    def _verdict(self, point: Point) -> Verdict | None:
+    def _keep_near_best(self, point: Point) -> None:
+        """Keep every run's parameters at the newest checkpoint, the best one and its neighbours."""
+        held_out, newest = self.curves.held_out, len(self.curves.times) - 1
+        best = held_out.index(min(held_out))
+        self._near_best = {
+            i: each for i, each in self._near_best.items() if abs(i - best) <= 1 or i == newest - 1
+        }
+        self._near_best[newest] = point.parameters
+
+    def _look_between(self) -> None:
+        """Add a checkpoint, by interpolation, where the held-out loss should be least."""
+        if found := vertex(self.curves):
+            before, share = found
+            early, late = self.curves.times[before : before + 2]
+            parameters = (1 - share) * self._near_best[before] + share * self._near_best[before + 1]
+            self._record(early * (late / early) ** share, self.stepper.runs.survey(parameters))
+            between, after = self._checkpoints[before + 1 : before + 3]
+            self._checkpoints[before + 1] = between._replace(n_evaluations=after.n_evaluations)
+
+    def _verdict(self, time: float, point: Point) -> Verdict | None:
         evidence, parameters = self._problem.evidence, point.parameters
         if evidence is None or self._judge is None:
             return None
@@ -221,7 +240,7 @@ class ClassTrial:
         if evidence.validation is not None:
             coef, intercept = self._design.linear_model(parameters[0])
             scores = (evidence.validation @ coef.T + intercept).T.astype(scores.dtype, "C")[None]
-        if not self._settings.calibrate or self.stepper.time == 0:
+        if not self._settings.calibrate or time == 0:
             return self._judge.score(scores)
         alignment = float(np.vdot(self._pull, parameters[self._judged, :, :-1])) / len(self._pull)
         return self._judge.calibrate(scores, self._intercepts(parameters, evidence), alignment)

@@ -105,3 +105,19 @@ def chosen_checkpoint(curves: Curves, *, one_standard_error: bool) -> int:
     best = int(np.argmin(curves.held_out))
     limit = curves.held_out[best] + one_standard_error * curves.standard_errors[best]
     return next(index for index, loss in enumerate(curves.held_out) if loss <= limit)
+
+
+def vertex(curves: Curves) -> tuple[int, float] | None:
+    """Locate the bottom of the parabola in ln τ through the best checkpoint and its neighbours.
+
+    Return the checkpoint before it and the share of the way to the next, if it is worth a look.
+    """
+    best = int(np.argmin(curves.held_out))
+    if not 2 <= best < len(curves.times) - 1:
+        return None
+    before, least, after = curves.held_out[best - 1 : best + 2]
+    bend = before - 2 * least + after
+    offset = (before - after) / (2 * bend)
+    if bend * offset**2 / 2 < 5e-5 * least or offset == 0:
+        return None
+    return (best, offset) if offset > 0 else (best - 1, 1 + offset)
