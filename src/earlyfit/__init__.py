@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from earlyfit._estimators.max_margin import NotSeparableWarning as NotSeparableWarning
     from earlyfit._estimators.min_norm import MinNormRegressor as MinNormRegressor
     from earlyfit._estimators.regressor import EarlyStopRegressor as EarlyStopRegressor
+    from earlyfit._export import to_sklearn as to_sklearn
     from earlyfit._gradient_path import GradientPath as GradientPath
     from earlyfit._gradient_path import gradient_path as gradient_path
+    from earlyfit._model_file import ModelFileError as ModelFileError
+    from earlyfit._model_file import load as load
+    from earlyfit._model_file import save as save
     from earlyfit._ridge_path import RidgePath as RidgePath
     from earlyfit._ridge_path import ridge_path as ridge_path
 
@@ -25,10 +29,14 @@ _HOMES = {
     "GradientPath": "_gradient_path",
     "MaxMarginClassifier": "_estimators.max_margin",
     "MinNormRegressor": "_estimators.min_norm",
+    "ModelFileError": "_model_file",
     "NotSeparableWarning": "_estimators.max_margin",
     "RidgePath": "_ridge_path",
     "gradient_path": "_gradient_path",
+    "load": "_model_file",
     "ridge_path": "_ridge_path",
+    "save": "_model_file",
+    "to_sklearn": "_export",
 }
 __all__ = list(_HOMES)
 

@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from earlyfit._estimators.frames import Encoding
+from earlyfit._estimators.frames_readers import reader_of
 from earlyfit._estimators.kernels import Kernel
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS
+from earlyfit._validation import MATRIX_CHECKS, row_weights
 
 
 class LinearModelMixin:
@@ -17,6 +20,23 @@ class LinearModelMixin:
     intercept_: Any
     _kernel: Kernel | None = None
     _dual_coef: Array
+    _encoding: Encoding | None = None
+    n_features_in_: int
+
+    @property
+    def coef_names_(self) -> Array:
+        """The name of each column of ``coef_``: ``age`` or ``job=clerk``, or ``x0`` in an array."""
+        check_is_fitted(self)
+        if self._kernel is not None:
+            raise AttributeError("Only a model with kernel='linear' has coefficients by feature.")
+        if self._encoding is not None:
+            return self._encoding.names()
+        return np.array([f"x{column}" for column in range(self.n_features_in_)], object)
+
+    def coef_by_name(self) -> dict[str, Any]:
+        """Return each feature's coefficient, or an array of them if ``coef_`` has several rows."""
+        names, coef = self.coef_names_, np.atleast_2d(self.coef_)
+        return dict(zip(names, coef[0].tolist() if len(coef) == 1 else coef.T.copy(), strict=True))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -27,10 +47,44 @@ class LinearModelMixin:
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "intercept_")
 
+    def _training_data(self, X: Any, y: Any, weights: Any, **checks: bool) -> tuple[Matrix, Array]:
+        """Return X as a matrix and y as an array, and remember the columns of X."""
+        frame = None if getattr(self, "kernel", None) == "precomputed" else reader_of(X)
+        self._encoding = None
+        if frame is None or not (frame.n_rows and frame.labels):
+            return validate_data(self, X, y, **MATRIX_CHECKS, **checks)
+        encoding, X = Encoding.learn(frame, row_weights(weights, frame.n_rows))
+        X, y = validate_data(self, X, y, **MATRIX_CHECKS, **checks)
+        self._encoding, self.n_features_in_ = encoding, len(encoding.columns)
+        if encoding.columns == frame.labels:
+            self.feature_names_in_ = np.array(encoding.columns, object)
+        return X, y
+
+    def _new_rows(self, X: Any) -> Matrix:
+        """Return rows as a matrix with the columns of the training one."""
+        encoding = self._encoding
+        if encoding is None:
+            return validate_data(self, X, reset=False, **MATRIX_CHECKS)
+        if (frame := reader_of(X)) is not None:
+            return check_array(encoding.apply(frame), ensure_all_finite=False, **MATRIX_CHECKS)
+        if (encoding.kinds != "number").any():
+            raise ValueError(
+                "The model was fitted on a data frame with text or dates, so X must be a pandas "
+                f"or polars data frame too, not {type(X).__name__}."
+            )
+        X = validate_data(self, X, reset=False, ensure_all_finite="allow-nan", **MATRIX_CHECKS)
+        return encoding.apply_by_position(X)
+
+    def _new_data(self, X: Any, y: Any, **checks: bool) -> tuple[Matrix, Array]:
+        """Return held-out rows and their targets."""
+        if self._encoding is None:
+            return validate_data(self, X, y, reset=False, **MATRIX_CHECKS, **checks)
+        return check_X_y(self._new_rows(X), y, **MATRIX_CHECKS, **checks)
+
     def _scores(self, X: Matrix) -> Array:
         """Return the scores of new rows, as ``(rows, outputs)``."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **MATRIX_CHECKS)
+        X = self._new_rows(X)
         if self._kernel is None:
             scores = X @ np.atleast_2d(self.coef_).T
         else:

@@ -63,6 +63,8 @@ class EarlyStopClassifier(ClassifierMixin, EarlyStopEstimator):
         The labels that have any weight.
     coef_ : array of shape (1, n_features) or (n_classes, n_features)
         In the units of X, and float32 if X was.
+    coef_names_ : array of str
+        The name of each column of ``coef_``. A data frame's text column has one per category.
     dual_coef_ : array of shape (1, n_distinct_rows) or (n_classes, n_distinct_rows)
         With a kernel, in place of ``coef_``: the weight of each distinct training row.
     intercept_ : array of shape (1,) or (n_classes,)

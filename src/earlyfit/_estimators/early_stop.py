@@ -13,7 +13,7 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from earlyfit._core.problem import Problem, Settings
 from earlyfit._core.record import FitPath
@@ -30,7 +30,7 @@ from earlyfit._estimators.posing import Validation, pose
 from earlyfit._estimators.progress import Progress
 from earlyfit._estimators.sample import Sample
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS, canonical, is_plain, one_per_row, row_weights
+from earlyfit._validation import canonical, is_plain, one_per_row, row_weights
 
 
 class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
@@ -53,6 +53,8 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
     _needs_for_tuning: ClassVar[str]
     _held_out_attributes: ClassVar[tuple[str, ...]]
     path_: FitPath
+    # Each column's variance and the unit that it is in, for comparing coefficients.
+    _column_sizes: tuple[Array, Array] | None
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(
@@ -70,7 +72,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
         y : array of shape (n_samples,), or (n_samples, n_targets) for the regressor
         sample_weight : array of shape (n_samples,), optional
         groups : array of shape (n_samples,), optional
@@ -78,7 +80,8 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
         X_val, y_val, sample_weight_val : optional
             A validation set, which replaces the folds. The model does not train on it.
         """
-        X, given = self._checked(X, y)
+        user_X = X
+        X, given = self._checked(X, y, sample_weight)
         sample, targets = self._gather(X, given, row_weights(sample_weight, len(given)))
         if groups is not None:
             groups = one_per_row(groups, len(given), "groups")
@@ -99,6 +102,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
             columns = Columns.measure(sample.X, sample.weights, centred=self.fit_intercept)
             if self._damps_huge_rows():
                 columns, damping = damp_huge_rows(columns)
+        self._column_sizes = None if columns is None else (columns.variance, columns.unit)
         problem = pose(sample, targets, damping, held_out)
         constant = columns is not None and not columns.variance.any()
         if held_out is not None and problem.evidence is None and not constant:
@@ -107,7 +111,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
                 f"nor calibrated. Give {self._needs_for_tuning}, or pass X_val and y_val.",
                 stacklevel=3,
             )
-        progress = Progress(self, X, given)
+        progress = Progress(self, X if self._encoding is None else user_X, given)
         self._keep(self._tune(sample, columns, problem, progress), sample, problem)
         progress.finish()
         return self
@@ -149,7 +153,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
             return {"coef_": coef, "intercept_": intercept}
         return {"dual_coef_": coef, "_dual_coef": coef, "intercept_": intercept}
 
-    def _checked(self, X: Matrix, y: ArrayLike) -> tuple[Matrix, Array]:
+    def _checked(self, X: Matrix, y: ArrayLike, weights: Any) -> tuple[Matrix, Array]:
         for name in ("coef_", "dual_coef_", "intercept_", *self._held_out_attributes):
             self.__dict__.pop(name, None)
         linear = self.kernel == "linear"
@@ -158,13 +162,12 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
                 "scale=True needs kernel='linear'. Put a StandardScaler before a kernel model."
             )
         # Measuring the columns finds any NaN or infinity, without a pass of its own.
-        X, checked = validate_data(
-            self,
+        X, checked = self._training_data(
             X,
             y,
+            weights,
             skip_check_array=linear and is_plain(X, y),
             ensure_all_finite=not linear,
-            **MATRIX_CHECKS,
             **self._target_checks,
         )
         require_square(self, X)
@@ -173,7 +176,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
     def _validation_set(self, X: Any, y: Any, weights: Any) -> Validation:
         if X is None or y is None:
             raise ValueError("A validation set needs both X_val and y_val.")
-        X, y = validate_data(self, X, y, reset=False, **MATRIX_CHECKS, **self._target_checks)
+        X, y = self._new_data(X, y, **self._target_checks)
         weights = row_weights(weights, len(y), "sample_weight_val")
         X = X if self._kernel is None else self._kernel.between(X)
         return Validation(X, *self._read_validation(y, weights))
@@ -210,7 +213,7 @@ class EarlyStopEstimator(LinearModelMixin, CallbackSupportMixin, BaseEstimator):
         )
         designs = self._designs(sample, columns, problem)
         trial, self.n_iter_, ran_out = tune(
-            self._trial, designs, problem, settings, self.n_features_in_, progress.checkpoint
+            self._trial, designs, problem, settings, sample.X.shape[1], progress.checkpoint
         )
         if ran_out:
             warnings.warn(

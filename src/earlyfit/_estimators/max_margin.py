@@ -11,14 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from earlyfit._estimators.base import LinearModelMixin
 from earlyfit._estimators.kernels import KERNEL_CONSTRAINTS, Kernel, require_square
 from earlyfit._solvers.max_margin import Separation, max_margin, soft_margin
 from earlyfit._solvers.max_margin_spaces import GramSpace, Space, linear_space
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import MATRIX_CHECKS, canonical, is_plain, row_weights
+from earlyfit._validation import canonical, is_plain, row_weights
 
 _GRAM_COPIES = 2  # the matrix and a factor of it
 
@@ -107,7 +106,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the widest plane between the classes, or a witness that there is none."""
-        X, y = self._checked(X, y)
+        X, y = self._checked(X, y, sample_weight)
         n_rows = len(y)
         weights = row_weights(sample_weight, n_rows)
         kept = np.flatnonzero(weights)
@@ -150,10 +149,10 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         scores = self.decision_function(X)
         return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
 
-    def _checked(self, X: Any, y: Any) -> tuple[Matrix, Array]:
+    def _checked(self, X: Any, y: Any, weights: Any) -> tuple[Matrix, Array]:
         # The linear spaces find values that are not finite by themselves.
         plain = is_plain(X, y) and self.kernel == "linear"
-        X, y = validate_data(self, X, y, skip_check_array=plain, **MATRIX_CHECKS)
+        X, y = self._training_data(X, y, weights, skip_check_array=plain)
         if not plain or y.dtype.kind == "f":
             check_classification_targets(y)
         require_square(self, X)

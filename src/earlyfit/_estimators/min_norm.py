@@ -5,12 +5,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, _fit_context
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 from earlyfit._estimators.base import LinearModelMixin
 from earlyfit._solvers.min_norm import min_norm
 from earlyfit._typing import Array
-from earlyfit._validation import MATRIX_CHECKS, canonical, row_weights
+from earlyfit._validation import canonical, row_weights
 
 
 class MinNormRegressor(LinearModelMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -43,7 +42,7 @@ class MinNormRegressor(LinearModelMixin, MultiOutputMixin, RegressorMixin, BaseE
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve for one target, or for each column of y. Weights act as repeats of their rows."""
-        X, y = validate_data(self, X, y, multi_output=True, **MATRIX_CHECKS)
+        X, y = self._training_data(X, y, sample_weight, multi_output=True)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         X, weights = canonical(X), row_weights(sample_weight, len(y))
         if not weights.all():

@@ -1,0 +1,161 @@
+"""Read the columns of a data frame as arrays, whichever library made it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse as sp
+from narwhals.dependencies import is_pandas_dataframe, is_polars_lazyframe
+from narwhals.stable.v2.dependencies import is_into_dataframe
+
+from earlyfit._typing import Array, Matrix
+
+# How a column is stored. What an "object" column holds is known only from its values.
+Storage: TypeAlias = Literal["number", "date", "duration", "text", "category", "object"]
+_PANDAS_STORAGE: dict[str, Storage] = {
+    **dict.fromkeys("biuf", "number"),
+    "M": "date",
+    "m": "duration",
+    "U": "text",
+}
+
+
+class Reader(ABC):
+    """The columns of one frame, by position. Each is looked at only when it is asked for."""
+
+    labels: list[Any]
+    n_rows: int
+
+    @abstractmethod
+    def storage(self, positions: Array) -> Array:
+        """Return the ``Storage`` of each column."""
+
+    @abstractmethod
+    def numbers(self, positions: Array) -> Matrix:
+        """Return columns of numbers as floats, with NaN for missing. It may be a view."""
+
+    @abstractmethod
+    def times(self, position: int) -> Array:
+        """Return a column of dates as datetime64 in UTC, or of durations as timedelta64."""
+
+    @abstractmethod
+    def distinct(self, position: int) -> tuple[list[Any], Array]:
+        """Return a column's distinct values, and each row's index among them or -1 for missing."""
+
+
+def reader_of(X: Any) -> Reader | None:
+    """Return a reader if X is a data frame."""
+    if isinstance(X, np.ndarray) or sp.issparse(X):
+        return None
+    if is_pandas_dataframe(X):
+        return _PandasReader(X)
+    if is_polars_lazyframe(X):
+        raise TypeError("X is a lazy frame. Call X.collect() first.")
+    return _NarwhalsReader(X) if is_into_dataframe(X) else None
+
+
+class _PandasReader(Reader):
+    """Narwhals visits each pandas column in Python, while pandas itself works on whole blocks."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._dtypes = frame, frame.dtypes.to_numpy()
+        self.labels, self.n_rows = frame.columns.tolist(), len(frame)
+
+    def storage(self, positions: Array) -> Array:
+        dtypes = self._dtypes[positions].tolist()
+        known = {dtype: self._storage(dtype) for dtype in set(dtypes)}
+        return np.array(list(map(known.get, dtypes)), object)
+
+    def numbers(self, positions: Array) -> Matrix:
+        dtypes = set(self._dtypes[positions].tolist())
+        if any(map(self._is_sparse, dtypes)):
+            sparse = np.array(list(map(self._is_sparse, self._dtypes[positions])))
+            stored = self._columns(positions[sparse]).sparse.to_coo()
+            parts = [stored, sp.coo_array(self.numbers(positions[~sparse]))]
+            joined = sp.csc_array(sp.hstack(parts, dtype=np.float64))
+            return joined[:, np.argsort(~sparse, kind="stable").argsort()].tocsr()
+        dtype = np.float32 if {each.name.lower() for each in dtypes} == {"float32"} else np.float64
+        if all(isinstance(each, np.dtype) for each in dtypes):
+            return self._columns(positions).to_numpy(dtype)
+        return self._columns(positions).to_numpy(dtype, na_value=np.nan)
+
+    def times(self, position: int) -> Array:
+        column = self._frame.iloc[:, position]
+        if not isinstance(column.dtype, np.dtype) and column.dtype.kind == "M":
+            return column.to_numpy("M8[us]", na_value=np.datetime64("NaT", "us"))
+        return column.to_numpy()
+
+    def distinct(self, position: int) -> tuple[list[Any], Array]:
+        codes, values = self._frame.iloc[:, position].factorize()
+        return values.tolist(), codes
+
+    def _columns(self, positions: Array) -> Any:
+        whole = np.array_equal(positions, np.arange(len(self.labels)))
+        return self._frame if whole else self._frame.take(positions, axis=1)
+
+    @staticmethod
+    def _storage(dtype: Any) -> Storage:
+        if dtype.name in ("category", "str", "string") or dtype.name.startswith("dictionary"):
+            return "text" if dtype.name.startswith("str") else "category"
+        return _PANDAS_STORAGE.get(dtype.kind, "object")
+
+    @staticmethod
+    def _is_sparse(dtype: Any) -> bool:
+        fill = getattr(dtype, "fill_value", None)
+        return isinstance(fill, int | float | np.generic) and bool(fill == 0)
+
+
+class _NarwhalsReader(Reader):
+    def __init__(self, frame: Any) -> None:
+        self._frame = nw.from_native(frame, eager_only=True)
+        self.labels, self.n_rows = self._frame.columns, len(self._frame)
+        self._dtypes = np.array(list(map(type, self._frame.schema.values())), object)
+
+    def storage(self, positions: Array) -> Array:
+        dtypes = self._dtypes[positions].tolist()
+        known = {dtype: self._storage(dtype) for dtype in set(dtypes)}
+        return np.array(list(map(known.get, dtypes)), object)
+
+    def numbers(self, positions: Array) -> Matrix:
+        dtypes = set(self._dtypes[positions].tolist())
+        if not dtypes:
+            return np.empty((self.n_rows, 0))
+        whole = np.array_equal(positions, np.arange(len(self.labels)))
+        columns = self._frame if whole else self._frame[:, positions.tolist()]
+        if dtypes == {nw.Float32}:
+            return columns.to_numpy()
+        if not dtypes <= {nw.Float64, nw.Int64}:
+            columns = columns.select(nw.all().cast(nw.Float64))
+        return columns.to_numpy().astype(np.float64, copy=False)
+
+    def times(self, position: int) -> Array:
+        return self._frame.get_column(self.labels[position]).to_numpy()
+
+    def distinct(self, position: int) -> tuple[list[Any], Array]:
+        column = self._frame.get_column(self.labels[position])
+        if self._storage(type(column.dtype)) not in ("text", "category"):
+            each = column.to_list()
+            values = [
+                value for value in dict.fromkeys(each) if value is not None and value == value
+            ]
+            index = {value: code for code, value in enumerate(values)}
+            return values, np.array([index.get(value, -1) for value in each], np.intp)
+        column = column.cast(nw.String)
+        values = column.drop_nulls().unique(maintain_order=True).to_list()
+        if not values:
+            return [], np.full(self.n_rows, -1)
+        codes = column.replace_strict(values, list(range(len(values))), return_dtype=nw.Int64)
+        return values, codes.fill_null(-1).to_numpy()
+
+    @staticmethod
+    def _storage(dtype: Any) -> Storage:
+        if dtype.is_numeric() or dtype is nw.Boolean:
+            return "number"
+        if issubclass(dtype, nw.Date | nw.Datetime):
+            return "date"
+        if issubclass(dtype, nw.Categorical | nw.Enum):
+            return "category"
+        if issubclass(dtype, nw.Duration):
+            return "duration"
+        return "text" if dtype is nw.String else "object"

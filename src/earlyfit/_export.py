@@ -1,0 +1,128 @@
+"""Convert a linear model to scikit-learn's own classes, so that it runs without earlyfit."""
+
+from functools import partial
+from importlib.util import find_spec
+from operator import methodcaller
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.svm import LinearSVC
+from sklearn.utils.validation import check_is_fitted
+
+from earlyfit._estimators.base import LinearModelMixin
+from earlyfit._estimators.frames import Categories, Encoding
+from earlyfit._typing import Array
+
+_MISSING = "\N{SYMBOL FOR NULL}missing"
+_TIME_TYPES = {"date": "M8[us]", "duration": "m8[us]"}
+
+
+def to_sklearn(model: Any) -> Any:
+    """Return a fitted scikit-learn model with the same predictions, up to rounding.
+
+    It is a ``LogisticRegression``, ``LinearSVC`` or ``LinearRegression``. If the model was fitted
+    on a data frame, it is the last step of a ``Pipeline`` that encodes pandas and polars frames.
+    Use it to predict: fitting it again would give that class's own solution.
+    """
+    if not isinstance(model, LinearModelMixin):
+        raise TypeError(f"to_sklearn takes an earlyfit estimator, not {type(model).__name__}.")
+    check_is_fitted(model)
+    if model._kernel is not None:
+        raise ValueError(
+            "Only a model with kernel='linear' can be converted. Keep this one with earlyfit.save."
+        )
+    if model._encoding is None:
+        return _linear(model, np.arange(model.n_features_in_))
+    encoder, order = _encoder(model._encoding, hasattr(model, "feature_names_in_"))
+    return Pipeline([("encode", encoder), ("model", _linear(model, order))])
+
+
+def _linear(model: Any, order: Array) -> Any:
+    """Return the linear model whose columns are those of ``coef_`` in the given order."""
+    if is_classifier(model):
+        plain = LogisticRegression() if hasattr(model, "predict_proba") else LinearSVC()
+        plain.classes_ = model.classes_.copy()
+    else:
+        plain = LinearRegression()
+    plain.set_params(fit_intercept=model.fit_intercept)
+    plain.coef_, plain.intercept_ = model.coef_.take(order, axis=-1), np.copy(model.intercept_)[()]
+    plain.n_features_in_ = len(order)
+    return plain
+
+
+def _encoder(encoding: Encoding, named: bool) -> tuple[Any, Array]:
+    """Return a fitted transformer, and which of the encoding's columns each of its own is.
+
+    It is fitted on two made-up rows that teach it just what the encoding knows: the means, and
+    then a gap wherever there were any.
+    """
+    keys = np.array(encoding.columns, object) if named else np.arange(len(encoding.columns))
+    measured = np.flatnonzero(encoding.kinds != "category")
+    kinds, flagged = encoding.kinds[measured], encoding.flagged
+    flag_columns = len(measured) + np.cumsum(flagged) - 1
+    values = np.array([encoding.fill, np.where(flagged, np.nan, encoding.fill)])
+    rows: dict[str, Any] = dict.fromkeys(encoding.columns)
+    parts, order = [], []
+
+    groups = [np.flatnonzero(kinds == "number"), *np.flatnonzero(kinds != "number")[:, None]]
+    for group in filter(len, groups):
+        kind = kinds[group[0]]
+        for at in group:
+            rows[encoding.columns[measured[at]]] = _stored(values[:, at], kind)
+        parts.append((f"{kind}_{len(parts)}", _imputer(kind), keys[measured[group]].tolist()))
+        order += [group, flag_columns[group[flagged[group]]]]
+
+    width = len(measured) + flagged.sum()
+    coded = np.flatnonzero(encoding.kinds == "category").tolist()
+    for at, categories in zip(coded, encoding.categories, strict=True):
+        rows[encoding.columns[at]] = np.array([_MISSING] * 2)
+        key = encoding.columns[at] if named else at
+        parts.append((f"category_{len(parts)}", _one_hot(categories), key))
+        order.append(width + np.arange(categories.width))
+        width += categories.width
+
+    # The transformer learns names only from a frame, though afterwards it takes either kind.
+    frame = nw.from_dict(rows, backend="pandas" if find_spec("pandas") else "polars").to_native()
+    if not named:
+        frame.columns = keys
+    return ColumnTransformer(parts).fit(frame), np.concatenate(order)
+
+
+def _stored(values: Array, kind: str) -> Array:
+    return values if kind == "number" else (values * 86_400e6).round().astype(_TIME_TYPES[kind])
+
+
+def _steps(*functions: Any) -> list[Any]:
+    return [FunctionTransformer(function) for function in functions]
+
+
+def _imputer(kind: str) -> Any:
+    imputer = SimpleImputer(add_indicator=True)
+    if kind == "number":
+        return imputer
+    to_days = _steps(
+        partial(np.asarray, dtype=_TIME_TYPES[kind]),
+        methodcaller("view", "m8[us]"),
+        methodcaller("__truediv__", np.timedelta64(1, "D")),
+    )
+    return make_pipeline(*to_days, imputer)
+
+
+def _one_hot(categories: Categories) -> Any:
+    levels = np.array([*categories.levels, *[_MISSING] * categories.flagged], object)
+    as_text = _steps(
+        partial(nw.from_native, series_only=True),
+        methodcaller("cast", nw.String),
+        methodcaller("fill_null", _MISSING),
+        methodcaller("to_numpy"),
+        methodcaller("astype", object),
+        methodcaller("reshape", -1, 1),
+    )
+    return make_pipeline(*as_text, OneHotEncoder(categories=[levels], handle_unknown="ignore"))

@@ -1,0 +1,12 @@
+"""Figures of a fitted model, in the style of scikit-learn's displays. They need matplotlib."""
+
+from earlyfit.plots._features import StrongestFeaturesDisplay
+from earlyfit.plots._paths import CoefficientPathDisplay, LossPathDisplay
+from earlyfit.plots._reliability import ReliabilityDisplay
+
+__all__ = [
+    "CoefficientPathDisplay",
+    "LossPathDisplay",
+    "ReliabilityDisplay",
+    "StrongestFeaturesDisplay",
+]
