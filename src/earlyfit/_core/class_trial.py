@@ -91,6 +91,9 @@ class ClassTrial:
         self._end = self._end_time()
         # A temperature makes up for a coarse choice of times. Without one, look more often.
         coarse = settings.calibrate and settings.method != "gd" and self._end == inf
+        if coarse and binary and settings.step_size is None:
+            # Up to here only the size of the weights changes, and the temperature sets that.
+            self.stepper.first_step *= STRIDE
         self._looks_between = coarse and settings.stop == "cv"
         self._growth = STRIDE if coarse else STRIDE ** (1 / 4)
         self._record(0.0, self.stepper.point)

@@ -1,14 +1,17 @@
-"""Products of a dense block of rows with a few vectors, cut to the size BLAS does best."""
+"""Thin matrix products, cut to the size BLAS does best."""
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.extmath import safe_sparse_dot
 
-from earlyfit._typing import Array
+from earlyfit._typing import Array, Matrix
 
 # Up to this many multiplications OpenBLAS skips repacking its operands, which for thin products
 # is two thirds of the time.
 _UNPACKED_PRODUCT = 1_000_000
 _UNPACKED_SCORES = 1200  # its further limit on the result of a product with a transpose
 _LEAST_TILE_ROWS = 24
+_GRAM_TILE_ROWS, _GRAM_TILE_COLUMNS, _MOST_TILED_ROWS = 12, 256, 100
 _BLOCK_ENTRIES = 2**20
 _BLOCK_SCORES = 2**17
 _LEAST_BLOCK_ROWS = 256
@@ -63,3 +66,21 @@ def backward(per_row: Array, block: Array) -> Array:
     total = (_by_tile(per_row, tiles) @ tiles).sum(axis=0)
     total += per_row[:, covered:] @ block[covered:]
     return total
+
+
+def row_products(X: Matrix) -> Array:
+    """Return XX' as a dense matrix."""
+    n_rows, n_features = X.shape
+    if sp.issparse(X) or n_rows > _MOST_TILED_ROWS:
+        return safe_sparse_dot(X, X.T, dense_output=True)
+    n_tiles = n_features // _GRAM_TILE_COLUMNS
+    tiled, rest = X[:, : n_tiles * _GRAM_TILE_COLUMNS], X[:, n_tiles * _GRAM_TILE_COLUMNS :]
+    tiles = tiled.reshape(n_rows, n_tiles, _GRAM_TILE_COLUMNS).swapaxes(0, 1)
+    gram = rest @ rest.T
+    for start in range(0, n_rows, _GRAM_TILE_ROWS):
+        rows = slice(start, start + _GRAM_TILE_ROWS)
+        # One row more keeps NumPy from sending the first strip to the slower symmetric product.
+        earlier = slice(rows.stop + 1)
+        gram[rows, earlier] += (tiles[:, rows] @ tiles[:, earlier].swapaxes(1, 2)).sum(axis=0)
+        gram[:start, rows] = gram[rows, :start].T
+    return gram

@@ -135,10 +135,10 @@ class DenseDesign(RowsDesign):
     def gram(self, dtype: np.dtype[Any]) -> Array:
         n_rows = len(self._matrix)
         gram = np.zeros((n_rows, n_rows), dtype)
-        width = max(_GRAM_BLOCK_ENTRIES // n_rows, _LEAST_GRAM_BLOCK_COLUMNS, n_rows)
+        width = max(4 * _GRAM_BLOCK_ENTRIES // n_rows, _LEAST_GRAM_BLOCK_COLUMNS, n_rows)
         for columns in products.even_slices(self.size, width):
             part = self._explicit(slice(None), columns, dtype)
-            gram += part @ part.T
+            gram += products.row_products(part)
         return gram
 
     def _moments(self, weights: Array) -> tuple[Array, Array]:

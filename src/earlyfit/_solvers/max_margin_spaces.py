@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.utils import assert_all_finite
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from earlyfit._design.products import even_slices
+from earlyfit._design.products import even_slices, row_products
 from earlyfit._typing import Array, Matrix
 
 _LARGEST_SPARSE_FACTOR = 2000  # beyond this order, products with sparse X beat factorising
@@ -23,8 +23,6 @@ _FAR_OFF_CENTRE = 100  # a squared mean this many times the variance costs the G
 _HESSIAN_LIFT = 1e-14  # times the diagonal: keeps a singular Hessian positive despite rounding
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 _GATHERED_ENTRIES = 2**15
-# OpenBLAS multiplies tiles this small without repacking them, which pays if there are few rows.
-_TILE_ROWS, _TILE_COLUMNS, _MOST_TILED_ROWS = 12, 256, 100
 _KRYLOV_TOLERANCE = 0.03
 _MOST_KRYLOV_STEPS = 1000
 
@@ -218,36 +216,19 @@ def linear_space(X: Matrix, fit_intercept: bool) -> tuple[Space, Matrix, Array]:
     factorise = not sp.issparse(X) or min(X.shape) <= _LARGEST_SPARSE_FACTOR
     if factorise and n_rows <= n_features:
         with np.errstate(all="ignore"):
-            gram = _gram(X)
+            gram = row_products(X)
         _require_finite(X, gram.diagonal())
         common = gram.sum() / n_rows
         if may_centre and common > _FAR_OFF_CENTRE * (gram.trace() - common):
             origin = X.mean(axis=0)
             X = X - origin
-            gram = _gram(X)
+            gram = row_products(X)
         return GramSpace(gram, fit_intercept), X, origin
     _require_finite(X, row_norms(X, squared=True))
     if may_centre:
         origin = X.mean(axis=0)
         X = X - origin
     return (FeatureSpace if factorise else KrylovSpace)(X, fit_intercept), X, origin
-
-
-def _gram(X: Matrix) -> Array:
-    n_rows, n_features = X.shape
-    if sp.issparse(X) or n_rows > _MOST_TILED_ROWS:
-        return safe_sparse_dot(X, X.T, dense_output=True)
-    n_tiles = n_features // _TILE_COLUMNS
-    tiled, rest = X[:, : n_tiles * _TILE_COLUMNS], X[:, n_tiles * _TILE_COLUMNS :]
-    tiles = tiled.reshape(n_rows, n_tiles, _TILE_COLUMNS).swapaxes(0, 1)
-    gram = rest @ rest.T
-    for start in range(0, n_rows, _TILE_ROWS):
-        rows = slice(start, start + _TILE_ROWS)
-        # One row more keeps NumPy from sending the first strip to the slower symmetric product.
-        earlier = slice(rows.stop + 1)
-        gram[rows, earlier] += (tiles[:, rows] @ tiles[:, earlier].swapaxes(1, 2)).sum(axis=0)
-        gram[:start, rows] = gram[rows, :start].T
-    return gram
 
 
 def _require_finite(X: Matrix, squared_norms: Array) -> None:
