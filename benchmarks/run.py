@@ -13,7 +13,7 @@ from pathlib import Path
 from contenders.logistic_cv import SETTINGS, SOLVERS
 from datasets import generated_tasks, prepared, real_tasks
 from sklearn.preprocessing import StandardScaler
-from tables import NAMES, mean, write_report
+from tables import NAMES, PAGES, mean, write_report
 from worker import save_split
 
 HERE = Path(__file__).parent
@@ -109,6 +109,7 @@ def main():
         metavar=("RIVAL", "PYTHON"),
         help="the interpreter of a rival that needs its own environment",
     )
+    parser.add_argument("--page", choices=PAGES, help="make only this page")
     parser.add_argument("--only", nargs="+", help="the names of the tasks to run")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--budget", type=float, default=8, help="seconds per further rival and set")
@@ -119,6 +120,8 @@ def main():
     tasks = [*real_tasks(arguments.data), *generated_tasks(HERE / "more_cases.py", "further")]
     if arguments.cases:
         tasks += generated_tasks(arguments.cases, "hard")
+    if arguments.page:
+        tasks = [task for task in tasks if task.section in PAGES[arguments.page][1]]
     records = []
     for task in tasks:
         if not arguments.only or task.name in arguments.only:

@@ -10,12 +10,14 @@ NAMES = {
     "adelie_ridge": "adelie",
     "prevalidated_ridge": "PrevalidatedRidge",
 }
-HEADINGS = {
-    "prepared": "Real data, prepared",
-    "raw": "Real data, raw",
-    "hard": "Hard cases",
-    "further": "Further hard cases",
+PAGES = {
+    "classifier": ("Classifier results", {"prepared": "Real data, prepared"}),
+    "hard-data": (
+        "Classifier results on raw and hard data",
+        {"raw": "Real data, raw", "hard": "Hard cases", "further": "Further hard cases"},
+    ),
 }
+OTHERS_NOTE = "Each rival's figure over earlyfit's, with the number of splits that it finished."
 
 
 def mean(results, key):
@@ -93,19 +95,23 @@ def draw(records, path):
 
 
 def write_report(records, machine, timeout, folder):
+    """Write each page that has any records."""
     folder.mkdir(parents=True, exist_ok=True)
-    lines = [
-        "# Classifier results",
-        "",
-        f"Written by `benchmarks/run.py` ([method](README.md)) on {machine}.",
-        "Pairs of figures are earlyfit / `LogisticRegressionCV`, on one thread.",
-    ]
-    for section, heading in HEADINGS.items():
-        if chosen := [record for record in records if record["section"] == section]:
-            lines += ["", f"## {heading}", "", *main_table(chosen)]
-    if chosen := [record for record in records if record["section"] == "prepared"]:
-        lines += ["", "## Other rivals, and all cores", ""]
-        lines += ["Each rival's figure over earlyfit's, with the number of splits it finished.", ""]
-        lines += [*others_table(chosen, timeout), "", "![The same ratios](classifier.png)"]
-        draw(chosen, folder / "classifier.png")
-    (folder / "classifier.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for page, (title, sections) in PAGES.items():
+        lines = []
+        for section, heading in sections.items():
+            chosen = [record for record in records if record["section"] == section]
+            if chosen:
+                lines += ["", f"## {heading}", "", *main_table(chosen)]
+            if chosen and section == "prepared":
+                lines += ["", "## Other rivals, and all cores", "", OTHERS_NOTE, ""]
+                lines += [*others_table(chosen, timeout), "", f"![The same ratios]({page}.png)"]
+                draw(chosen, folder / f"{page}.png")
+        if lines:
+            head = [
+                f"# {title}",
+                "",
+                f"Written by `benchmarks/run.py` ([method](README.md)) on {machine}.",
+                "Pairs of figures are earlyfit / `LogisticRegressionCV`, on one thread.",
+            ]
+            (folder / f"{page}.md").write_text("\n".join(head + lines) + "\n", encoding="utf-8")
