@@ -28,6 +28,7 @@ class Network:
         first = next(iter(self.weights.values()))
         self._device, self.dtype = first.device, first.dtype
         self._buffers = copied(dict(module.named_buffers()))
+        self._slots = _slots(module, self.weights | self._buffers)
 
     def batches(self, inputs: Rows) -> Iterator[slice]:
         """Cut the rows of ``inputs`` into batches."""
@@ -46,7 +47,8 @@ class Network:
         batch = batch.to(self._device, dtype, copy=True)
         with self._undisturbed():
             state = weights | copied(self._buffers)
-            outputs = torch.func.functional_call(self._module, state, (batch,))
+            state = {slot: state[name] for slot, name in self._slots.items()}
+            outputs = torch.func.functional_call(self._module, state, (batch,), tie_weights=False)
         if not isinstance(outputs, Tensor):
             raise TypeError(
                 f"The module returns a {type(outputs).__name__}. "
@@ -91,6 +93,22 @@ class Network:
         finally:
             for each, mode in modes.items():
                 each.training = mode
+
+
+def _slots(module: Module, wanted: Weights) -> dict[str, str]:
+    """Map each attribute that holds a wanted tensor to that tensor's name.
+
+    PyTorch's own tying swaps a layer that is used twice under both of its names, and then fails
+    to put the user's parameter back. Here a layer has one name.
+    """
+    names = {id(each): name for name, each in (*module.named_parameters(), *module.named_buffers())}
+    return {
+        slot: names[id(each)]
+        for prefix, layer in module.named_modules()
+        for members in (layer.named_parameters, layer.named_buffers)
+        for slot, each in members(prefix, recurse=False, remove_duplicate=False)
+        if names[id(each)] in wanted
+    }
 
 
 @contextmanager
