@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from earlyfit._estimators.base import LinearModelMixin
 from earlyfit._estimators.frames import Categories, Encoding
+from earlyfit._estimators.frames_values import number_or_none
 from earlyfit._typing import Array
 
 _MISSING = "\N{SYMBOL FOR NULL}missing"
@@ -83,9 +84,10 @@ def _encoder(encoding: Encoding, named: bool) -> tuple[Any, Array]:
     coded = np.flatnonzero(encoding.kinds == "category").tolist()
     for at, categories in zip(coded, encoding.categories, strict=True):
         rows[encoding.columns[at]] = np.array([_MISSING] * 2)
+        places = _spellings(categories)
         key = encoding.columns[at] if named else at
-        parts.append((f"category_{len(parts)}", _one_hot(categories), key))
-        order.append(width + np.arange(categories.width))
+        parts.append((f"category_{len(parts)}", _one_hot(list(places)), key))
+        order.append(width + np.array(list(places.values())))
         width += categories.width
 
     # The transformer learns names only from a frame, though afterwards it takes either kind.
@@ -115,8 +117,22 @@ def _imputer(kind: str) -> Any:
     return make_pipeline(*to_days, imputer)
 
 
-def _one_hot(categories: Categories) -> Any:
-    levels = np.array([*categories.levels, *[_MISSING] * categories.flagged], object)
+def _spellings(categories: Categories) -> dict[str, int]:
+    """Return the place among a column's categories of each text that stands for one."""
+    levels = [*categories.levels, *[_MISSING] * categories.flagged]
+    places = dict(zip(levels, range(len(levels)), strict=True))
+    for place, level in enumerate(levels):
+        # Beside a missing value pandas writes 1 as 1.0, and polars writes True as true.
+        number = number_or_none(level)
+        if number is not None and number.is_integer():
+            places.setdefault(str(number), place)
+            places.setdefault(str(int(number)), place)
+        elif level in ("True", "False"):
+            places.setdefault(level.lower(), place)
+    return places
+
+
+def _one_hot(levels: list[str]) -> Any:
     as_text = _steps(
         partial(nw.from_native, series_only=True),
         methodcaller("cast", nw.String),
@@ -125,4 +141,5 @@ def _one_hot(categories: Categories) -> Any:
         methodcaller("astype", object),
         methodcaller("reshape", -1, 1),
     )
-    return make_pipeline(*as_text, OneHotEncoder(categories=[levels], handle_unknown="ignore"))
+    encoder = OneHotEncoder(categories=[np.array(levels, object)], handle_unknown="ignore")
+    return make_pipeline(*as_text, encoder)

@@ -48,7 +48,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     description, arrays = describe(model)
     header = {"format": "earlyfit model", "version": _VERSION, "written_by": __version__}
     try:
-        document = json.dumps(header | description, indent=1)
+        document = json.dumps(header | description | {"arrays": list(arrays)}, indent=1)
     except (TypeError, ValueError) as error:
         raise ValueError(f"metadata_ must hold only what JSON can: {error}.") from error
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
@@ -75,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 document = json.loads(archive.read(_DOCUMENT))
                 ours = True
                 if document["version"] <= _VERSION:
-                    return rebuild(document, _arrays(archive))
+                    return rebuild(document, _arrays(archive, document["arrays"]))
         except _DAMAGE as error:
             if ours:
                 raise ModelFileError(
@@ -92,10 +92,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _arrays(archive: zipfile.ZipFile) -> Arrays:
+def _arrays(archive: zipfile.ZipFile, names: list[str]) -> Arrays:
     # Reading a member to its end verifies its checksum, before anything in it is trusted.
     return {
-        name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-        for name in archive.namelist()
-        if name.endswith(".npy")
+        name: np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False) for name in names
     }

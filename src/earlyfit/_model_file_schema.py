@@ -99,6 +99,9 @@ def describe(model: Any) -> tuple[Document, Arrays]:
 
 def rebuild(document: Document, arrays: Arrays) -> Any:
     """Return the estimator that :func:`describe` described."""
+    for name, values in arrays.items():
+        if name != "classes" and values.dtype.kind not in "biuf":
+            raise ValueError(f"{name} does not hold numbers")
     parameters = document["parameters"]
     if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])
@@ -108,8 +111,8 @@ def rebuild(document: Document, arrays: Arrays) -> Any:
     for name in _ATTRIBUTES.keys() & arrays.keys():
         values = arrays[name]
         if values.ndim == 0:
-            # A Python float would turn float32 into float64.
-            values = values[()] if values.dtype == np.float32 else values.item()
+            # Adding a Python float to float32 scores would round differently.
+            values = values[()] if name == "intercept" else values.item()
         setattr(model, _ATTRIBUTES[name], values)
     model.n_features_in_ = document["n_features"]
     if document["feature_names"] is not None:
@@ -147,7 +150,7 @@ def _describe_parameters(given: dict[str, Any]) -> Document:
             parameters[name] = _plain(value)
         elif isinstance(value, dict) and all(isinstance(_plain(k), _JSON_SCALARS) for k in value):
             # Pairs, because the keys of a JSON object can only be text.
-            parameters[name] = [[_plain(key), float(each)] for key, each in value.items()]
+            parameters[name] = [[_plain(key), _plain(each)] for key, each in value.items()]
         else:
             left_out.append(name)
     return {"parameters": parameters, "parameters_left_out": left_out}

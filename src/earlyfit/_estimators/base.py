@@ -50,8 +50,8 @@ class LinearModelMixin:
     def _training_data(self, X: Any, y: Any, weights: Any, **checks: bool) -> tuple[Matrix, Array]:
         """Return X as a matrix and y as an array, and remember the columns of X."""
         frame = None if getattr(self, "kernel", None) == "precomputed" else reader_of(X)
-        self._encoding = None
         if frame is None or not (frame.n_rows and frame.labels):
+            self._encoding = None
             return validate_data(self, X, y, **MATRIX_CHECKS, **checks)
         encoding, X = Encoding.learn(frame, row_weights(weights, frame.n_rows))
         X, y = validate_data(self, X, y, **MATRIX_CHECKS, **checks)

@@ -102,8 +102,9 @@ class _PandasReader(Reader):
 
     @staticmethod
     def _is_sparse(dtype: Any) -> bool:
+        # pandas marks the zeros of a SciPy matrix of floats as NaN, and to_coo reads them as zeros.
         fill = getattr(dtype, "fill_value", None)
-        return isinstance(fill, int | float | np.generic) and bool(fill == 0)
+        return isinstance(fill, int | float | np.generic) and bool(fill == 0 or np.isnan(fill))
 
 
 class _NarwhalsReader(Reader):

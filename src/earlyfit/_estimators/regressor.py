@@ -25,7 +25,8 @@ class EarlyStopRegressor(MultiOutputMixin, RegressorMixin, EarlyStopEstimator):
     ----------
     calibrate : bool, default=False
         Fit the slope of the held-out targets on their predictions at each time. Its inverse is
-        the temperature. It is off because squared loss seldom needs it, and on few rows it adds noise.
+        the temperature. It is off because squared loss seldom needs it, and on few rows it adds
+        noise.
     method : {"auto", "spectral", "lanczos", "chebyshev", "gd"}, default="auto"
         Follow the flow by its closed form, by Lanczos's method or by Chebyshev steps, which
         "auto" chooses among by cost and memory; or take plain steps of ``step_size``.

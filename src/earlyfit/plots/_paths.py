@@ -132,8 +132,8 @@ def _time_axis(ax: Any, times: Array, stop_time: float) -> Any:
     if len(times) > 1:
         decades = np.log10(times[-1] / times[1])
         first = 10 ** np.floor(np.log10(times[1]))
-        ax.set_xscale("symlog", linthresh=first, linscale=max(decades / 10, 0.3))
-        ax.xaxis.get_major_locator().set_params(numticks=7)
+        ax.set_xscale("symlog", linthresh=first, linscale=max(decades / 8, 0.3))
+        ax.xaxis.get_major_locator().set_params(numticks=6)
     ax.autoscale_view()
     ax.set_xlabel("Training time τ (further right is less regularised)")
     return ax.axvline(stop_time, color="black", linestyle="--", linewidth=1, label="Stop")
