@@ -71,7 +71,7 @@ def test_other_numeric_types(task, dtype):
 def test_whole_weights_are_repeats_and_zero_drops_a_row(task, discrete):
     X, y, rng = task
     X = np.sign(X[:, :3]) if discrete else X
-    counts = rng.integers(0, rng.choice([4, 60]), len(y))
+    counts = rng.integers(0, rng.choice([4, 11]), len(y))
     counts[:8] += 1
     repeated = proba(X.repeat(counts, axis=0), y.repeat(counts), on=X)
     assert_allclose(proba(X, y, counts), repeated, atol=1e-6)

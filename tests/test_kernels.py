@@ -74,6 +74,13 @@ def test_every_named_kernel_learns_even_if_indefinite(estimator, kernel):
     assert np.mean((model.predict(X[200:]) > 0.5) == y[200:]) > 0.7
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_distance_kernels_survive_other_units_and_a_column_of_timestamps(kernel):
+    X = X_RINGS / 100 + [1.7e6, 0]
+    model = EarlyStopClassifier(kernel=kernel).fit(X[:300], Y_RINGS[:300])
+    assert model.score(X[300:], Y_RINGS[300:]) > 0.95
+
+
 @BOTH
 def test_a_gram_matrix_too_large_for_memory_is_refused_with_the_remedy(estimator):
     X = np.arange(1_000_000.0)[:, None]
@@ -85,6 +92,7 @@ def test_a_gram_matrix_too_large_for_memory_is_refused_with_the_remedy(estimator
     ("options", "X", "message"),
     [
         ({"kernel": "precomputed"}, np.eye(8, 3), "must be square"),
+        ({"kernel": "precomputed"}, np.abs(np.arange(8) - np.arange(8)[:, None]), "not distances"),
         ({"kernel": "precomputed"}, np.tri(8), "not symmetric"),
         ({"kernel": lambda A, B: A}, np.eye(8, 7), "finite numbers, shaped"),
         ({"kernel": "rbf", "scale": True}, np.eye(8), "StandardScaler"),

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
 
-from earlyfit import EarlyStopRegressor
+from earlyfit import EarlyStopClassifier, EarlyStopRegressor
 
 
 def linear(n_rows, n_features, noise=1.0, n_targets=None, seed=0, decay=0.0):
@@ -119,6 +119,28 @@ def test_quiet_signal_under_loud_noise():
     assert EarlyStopRegressor().fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.87
 
 
+@pytest.mark.parametrize(
+    ("loudness", "dtype"), [(100, "f4"), (1e3, "f4"), (3e3, "f8"), (1e4, "f8")]
+)
+@pytest.mark.parametrize("seed", [0, 1, 6])
+def test_two_very_loud_directions(loudness, dtype, seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.standard_normal((1600, 300))
+    X = Z + loudness * rng.standard_normal((1600, 2)) @ rng.standard_normal((2, 300))
+    y = Z @ rng.standard_normal(300) / 17 + 0.3 * rng.standard_normal(1600)
+    rival = RidgeCV(np.logspace(0, 3, 7)).fit(X[:600], y[:600]).score(X[600:], y[600:])
+    X = X.astype(dtype)
+    assert EarlyStopRegressor().fit(X[:600], y[:600]).score(X[600:], y[600:]) > rival - 0.02
+    assert EarlyStopClassifier().fit(X[:600], y[:600] > 0).score(X[600:], y[600:] > 0) > 0.72
+
+
+def test_replicates_of_continuous_rows_share_a_fold():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 200)).repeat(8, axis=0)
+    y = rng.standard_normal(60).repeat(8) + 0.1 * rng.standard_normal(480)
+    assert np.mean((EarlyStopRegressor().fit(X, y).oof_prediction_ - y) ** 2) > 0.7 * y.var()
+
+
 def test_replicates_of_a_few_settings_are_separate_observations():
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, (400, 1))
@@ -182,6 +204,10 @@ def test_max_iter_warns_and_one_error_stops_earlier():
     assert 0 < stops[0] < stops[1]
 
 
-def test_labels_are_refused():
+def test_bad_input_says_what_to_change():
+    with pytest.raises(ValueError, match="missing or infinite"):
+        EarlyStopRegressor().fit(np.eye(4), [None, 1.0, 2.0, 3.0])
+    with pytest.raises(ValueError, match="smaller step_size"):
+        EarlyStopRegressor(method="gd", step_size=10).fit(*linear(30, 5))
     with pytest.raises(ValueError, match="use EarlyStopClassifier"):
         EarlyStopRegressor().fit(np.eye(4), list("abab"))

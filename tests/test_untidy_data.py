@@ -147,6 +147,16 @@ def test_items_that_recur_with_several_labels_may_be_learnt_one_by_one():
     assert loss_on(EarlyStopClassifier().fit(X[:2000], y[:2000]), X[2000:], y[2000:]) < 0.13
 
 
+def test_a_label_set_by_a_category_is_learnt_but_survey_weights_are_not_taken_for_repeats():
+    rng = np.random.default_rng(0)
+    items = rng.integers(0, 60, 2000)
+    X, y = np.hstack([np.eye(60), rng.standard_normal((60, 4))])[items], items % 2
+    assert loss_on(EarlyStopClassifier().fit(X, y), X, y) < 0.005
+    X = np.hstack([np.eye(40)[rng.integers(0, 40, 150)] for _ in range(3)])
+    model = EarlyStopClassifier().fit(X, np.arange(150) % 2, rng.integers(200, 400, 150))
+    assert model.path_.held_out_loss.min() > 0.65
+
+
 def test_empty_sparse_columns_change_nothing():
     X, y = classes(300, 400, density=0.05)
     narrow = sp.csr_array(X)

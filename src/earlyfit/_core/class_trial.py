@@ -19,6 +19,7 @@ from earlyfit._core.stopping import (
     chosen_checkpoint,
     ending,
     good_enough_share,
+    is_beaten,
     vertex,
 )
 from earlyfit._core.temperature import Judge, Verdict
@@ -136,12 +137,19 @@ class ClassTrial:
         excess = n_features * self._priors.shape[1] / (2 * self._problem.sample_size)
         return excess / max(min(self.curves.held_out), 1e-300)
 
+    def is_beaten_by(self, leader: Curves) -> bool:
+        """Say whether this run will not catch up with a finished one."""
+        return is_beaten(self.curves, leader)
+
     @property
     def stop_index(self) -> int:
         """The checkpoint that the fit would return now."""
         if self._end < inf:
             return len(self._checkpoints) - 1
-        return chosen_checkpoint(self.curves, one_standard_error=self._settings.stop == "1se")
+        curves, one_error = self.curves, self._settings.stop == "1se"
+        return int(
+            chosen_checkpoint(curves.held_out, curves.standard_errors, one_standard_error=one_error)
+        )
 
     @property
     def held_out_scores(self) -> Array:

@@ -62,6 +62,8 @@ class FitPath:
     def model_at(self, time: float) -> tuple[Array, Array, Array]:
         """Return coefficients, intercept and temperature, linear in ln τ between checkpoints."""
         times = self.times
+        if np.ndim(time):
+            raise ValueError("time must be one number, which then holds for every target.")
         if not 0 <= time <= times[-1] * (1 + 1e-12):
             raise ValueError(
                 f"time={time!r} is outside the path, which runs from 0 to {times[-1]:.6g}. "

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from earlyfit._typing import Array
 
 STRIDE = 3.0  # the rules compare times this factor apart
 _SETTLED = 4.0  # factors of e by which the slowest direction must have decayed
@@ -100,11 +103,16 @@ def is_beaten(challenger: Curves, leader: Curves) -> bool:
     return held_out - (challenger.held_out[then] - held_out) / drop * training > best
 
 
-def chosen_checkpoint(curves: Curves, *, one_standard_error: bool) -> int:
-    """Return the checkpoint of least held-out loss, or the earliest within one error of it."""
-    best = int(np.argmin(curves.held_out))
-    limit = curves.held_out[best] + one_standard_error * curves.standard_errors[best]
-    return next(index for index, loss in enumerate(curves.held_out) if loss <= limit)
+def chosen_checkpoint(losses: ArrayLike, errors: ArrayLike, *, one_standard_error: bool) -> Array:
+    """Return the checkpoint of least held-out loss, or the earliest within one error of it.
+
+    Checkpoints are on the first axis.
+    """
+    best = np.argmin(losses, axis=0, keepdims=True)
+    if not one_standard_error:
+        return best[0]
+    limit = np.take_along_axis(np.add(losses, errors), best, axis=0)
+    return np.argmax(np.less_equal(losses, limit), axis=0)
 
 
 def vertex(curves: Curves) -> tuple[int, float] | None:

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from earlyfit._core.problem import Problem, Settings
 from earlyfit._core.record import FitPath
-from earlyfit._core.stopping import Curves, Ending, is_beaten
+from earlyfit._core.stopping import Curves, Ending
 from earlyfit._design.base import Design
 from earlyfit._design.threads import block_threads
 from earlyfit._typing import Array
@@ -33,6 +33,9 @@ class Trial(Protocol):
 
     def overfitting(self, n_features: int) -> float:
         """Return the share of the held-out loss that fitting every parameter freely would cost."""
+
+    def is_beaten_by(self, leader: Curves) -> bool:
+        """Say whether this run will not catch up with a finished one."""
 
     def newest_model(self) -> tuple[Array, Array]:
         """Return the coefficients and intercept at the newest checkpoint."""
@@ -74,7 +77,7 @@ def tune(
                 trial.step(settings.max_iter - spent)
                 if on_checkpoint(trial) and not trial.ended:
                     trial.ended = Ending.CALLBACK
-                if len(trials) > 1 and is_beaten(trial.curves, trials[0].curves):
+                if len(trials) > 1 and trial.is_beaten_by(trials[0].curves):
                     break
         # With rows to spare, every scaling ends at the same model, and none does much better.
         settled = trial.ended == Ending.CONVERGED and trial.overfitting(n_features) < _TIE

@@ -117,6 +117,10 @@ class Design(ABC):
         squares = np.maximum(np.vecdot(self.dual(vectors), vectors), 0)
         return np.sqrt(squares, dtype=np.float64) / self.time_unit**0.5
 
+    def square_rounding(self, vectors: Array) -> Array | float:
+        """Return the error of ``dual(vectors) @ vectors`` beyond that of any sum of squares."""
+        return 0.0
+
     @abstractmethod
     def dual(self, vectors: Array) -> Array:
         """Return u such that ``u @ v`` is the inner product of ``vectors`` with any other v."""

@@ -37,6 +37,9 @@ class _InnerProducts(Design):
         gram = self._gram.astype(flat.dtype, copy=False)
         return products.backward(flat, gram).reshape(vectors.shape)
 
+    def square_rounding(self, vectors: Array) -> Array:
+        return 10 * np.finfo(self.dtype).eps * (np.square(vectors) @ self._gram.diagonal())
+
     def eigenpairs(self, weights: Array, *, centred: bool) -> Iterator[tuple[Array, Array]]:
         for run in weights:
             rows = np.flatnonzero(run)
@@ -112,6 +115,10 @@ class KernelDesign(_InnerProducts):
         checked = slice(None, None, -(-len(gram) // _ROWS_CHECKED_FOR_DEFINITENESS))
         if not _exceeds(gram[checked, checked], 1, -1e-5 * size, lift=0):
             values, vectors = self._positive_part = resolved_eigenpairs(gram, 0)
+            if values.sum() < -gram.trace():
+                raise ValueError(
+                    "The kernel matrix is mostly negative. Give similarities, not distances."
+                )
             gram = vectors.T * values @ vectors
         trace = float(weights @ gram.diagonal())
         # What centring leaves of a constant kernel is rounding.

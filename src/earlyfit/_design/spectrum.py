@@ -105,12 +105,12 @@ def _lanczos(design: Design, n_steps: int) -> tuple[Array, Array, Array]:
     for step in range(n_steps):
         dual = design.dual(vector.astype(design.dtype))
         square = vector @ dual
-        if square <= floor:
+        if square <= floor + design.square_rounding(vector):
             break
         vectors[step], duals[step] = vector / square**0.5, dual / square**0.5
         vector = design.covariance_times(vectors[step : step + 1])[0].astype(np.float64)
         projected[step] = overlaps = duals @ vector
-        floor = 100 * design.resolution * (overlaps @ overlaps)
+        floor = design.resolution**2 * (overlaps @ overlaps)
         vector -= overlaps @ vectors
         vector -= (duals @ vector) @ vectors
     values, rotation = np.linalg.eigh(projected)

@@ -10,6 +10,7 @@ from earlyfit._estimators.sample import Sample
 from earlyfit._typing import Array, Matrix
 
 _AUTO_FOLDS = 5
+_SMALL_FOLDS = 20
 _MOST_REPEATS = 3
 _ROWS_WORTH_REPEATING = 1200  # held-out scores, over all repeats and outputs
 _REGRESSION_FOLD_COST = 4  # in outputs: each fold is also solved and scored on its own
@@ -40,7 +41,9 @@ def make_folds(
         n_folds = n_used = _AUTO_FOLDS if isinstance(cv, str) else n_folds
         groups = groups[sample.rows]
         n_groups = len(np.unique(groups))
-        if n_groups < (2 if isinstance(cv, str) else n_folds):
+        if n_groups == 1:
+            raise ValueError("All rows are in one group. Give more groups, or a validation set.")
+        if n_groups < n_folds and not isinstance(cv, str):
             raise ValueError(
                 f"Holding out whole groups in {n_folds} folds needs more than the {n_groups} "
                 "group(s) given. Lower cv, or give more groups, or a validation set."
@@ -62,6 +65,9 @@ def _auto_plan(sample: Sample) -> tuple[int, int, int]:
     if len(sizes) > 1:
         share = max(_ENOUGH_ROWS / n_rows, _ENOUGH_OUTSIDE_LARGEST_CLASS / (n_rows - sizes.max()))
     n_folds = max(int(1 / (_PLENTY * share)), _AUTO_FOLDS)
+    if len(sizes) == 1 and 0.6 < sample.X.shape[1] / n_rows < 1:
+        # Least squares changes abruptly where rows equal columns. Keep folds on the model's side.
+        return 1, _SMALL_FOLDS, min(int(np.ceil(share * _SMALL_FOLDS)), _SMALL_FOLDS)
     return n_repeats, n_folds, min(int(np.ceil(share * _AUTO_FOLDS)), _AUTO_FOLDS)
 
 

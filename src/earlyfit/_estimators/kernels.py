@@ -1,8 +1,9 @@
 """The ``kernel``, ``gamma``, ``degree`` and ``coef0`` parameters, with their meanings in SVC."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from earlyfit._typing import Array, Matrix
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "kernel": [StrOptions({*kernel_metrics(), "precomputed"}), callable],
     "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="neither")],
-    "degree": [Interval(Real, 1, None, closed="left")],
+    "degree": [Interval(Integral, 1, None, closed="left")],
     "coef0": [Interval(Real, None, None, closed="neither")],
 }
+_BY_DISTANCE = ("rbf", "laplacian")
 _PREDICTION_ENTRIES = 2**23
 _REMEDY = (
     "Fit on fewer rows, or turn the kernel into features with "
@@ -55,8 +57,13 @@ class Kernel:
         elif gamma == "scale":
             columns = Columns.measure(X, weights, centred=True)
             means = columns.centre * columns.unit
-            variance = (columns.variance * columns.unit**2).mean() + means.var()
-            gamma = 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+            within, between = (columns.variance * columns.unit**2).mean(), means.var()
+            if estimator.kernel in _BY_DISTANCE:
+                # Distances do not see the columns' means, so a column of years must not set gamma.
+                between = min(between, 3 * within)
+            # Laplace's kernel takes the distance itself, not its square.
+            size = (within + between) ** (0.5 if estimator.kernel == "laplacian" else 1)
+            gamma = 1 / (X.shape[1] * size) if size > 0 else 1.0
         options = {"gamma": float(gamma), "degree": estimator.degree, "coef0": estimator.coef0}
         return cls(estimator.kernel, options, X.copy())
 
@@ -77,16 +84,21 @@ class Kernel:
         if self.function == "precomputed":
             values = X[:, self.rows]
         elif callable(self.function):
-            values = self.function(X, self.rows).copy()
+            values = copy(self.function(X, self.rows))
         else:
             # Distances come from differences of squares, which float32 cannot afford.
             rows = self.rows.astype(np.float64, copy=False)
-            X = rows if X is self.rows else X.astype(np.float64, copy=False)
+            dense = not (sp.issparse(X) or sp.issparse(rows))
+            origin = rows[:1] if dense and self.function in _BY_DISTANCE else 0
+            rows = rows - origin
+            X = rows if X is self.rows else X.astype(np.float64, copy=False) - origin
             values = pairwise_kernels(X, rows, self.function, filter_params=True, **self.options)
         values = np.ascontiguousarray(values.toarray() if sp.issparse(values) else values, "f8")
         expected = X.shape[0], self.rows.shape[0]
         if values.shape != expected or not np.isfinite(values.sum()):
-            raise ValueError(f"The kernel must give a matrix of finite numbers, shaped {expected}.")
+            raise ValueError(
+                f"The kernel must take two matrices and give finite numbers, shaped {expected}."
+            )
         return values
 
     def times(self, X: Matrix, dual_coef: Array) -> Array:

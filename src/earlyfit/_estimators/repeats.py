@@ -13,6 +13,7 @@ _BLOCK_ENTRIES = 2**18
 _MOST_OBSERVATIONS = 10**8  # NumPy draws without replacement only from under 1e9
 _ENTROPY_ROWS = 512
 _FEW_CELLS = 32
+_OFTEN = 5
 _LARGEST_LEAST_COUNT = 10_000
 
 
@@ -62,33 +63,42 @@ def _bits(values: Array) -> Array:
 
 
 def independent_counts(
-    X: Matrix, weights: Array, labels: Array, patterns: Array
+    X: Matrix, weights: Array, n_rows: Array, labels: Array, patterns: Array
 ) -> tuple[Array, Array]:
     """Return how many separate observations each cell stands for, and which must share a fold.
 
     Repeats of a row are copies of one observation unless chance explains them: the columns allow
-    few patterns, or rows recur often and with several targets. Only ratios of weights are used.
+    few patterns, or rows recur often and with several targets.
     """
     sizes = np.bincount(patterns)
     mixed = sizes[patterns] > 1
     if not mixed.any() and weights.min() == weights.max():
         return np.ones(len(weights), np.int64), patterns
-    mixed_share = weights[mixed].sum() / weights.sum()
-    counts = _whole_counts(weights) if mixed_share > 0.5 or len(weights) <= _FEW_CELLS else None
+    n_mixed, mixed_weight = np.count_nonzero(sizes > 1), weights[mixed].sum()
+    mixed_share = mixed_weight / weights.sum()
+    often = mixed_weight > _OFTEN * n_mixed * weights.min()
+    # Real-valued targets, which are all of one class, always differ: that shows nothing.
+    recur = often and n_mixed >= 3 and mixed_share > 0.1 and labels.any()
+    # Survey weights look like counts too. Believe them only if the labels or rows bear it out.
+    many_rows = np.median(n_rows) > 2 * _OFTEN
+    believed = recur or many_rows or mixed_share > 0.5 or len(weights) <= _FEW_CELLS
+    counts = _whole_counts(weights) if believed else None
     if counts is None:
-        # Among many cells, those of a class that weigh little are single observations.
-        order = np.lexsort((weights, labels))
-        class_sizes = np.bincount(labels)
-        quartiles = weights[order[class_sizes.cumsum() - class_sizes + class_sizes // 4]]
-        counts = np.clip(np.round(weights / quartiles[labels]), 1, _MOST_OBSERVATIONS)
+        counts = _multiples_of_lower_quartile(weights, labels)
     counts = np.ceil(counts / (1 + counts.sum() // _MOST_OBSERVATIONS)).astype(np.int64)
-    n_mixed = np.count_nonzero(sizes > 1)
-    recur = (
-        n_mixed >= 3 and mixed_share > 0.1 and weights[mixed].sum() > 5 * n_mixed * weights.min()
-    )
-    if recur or _entropy_is_below(X, np.log(counts.sum()) + 3):
+    # Columns that repeat each other overstate the entropy. With many rows, ask only that most
+    # are no richer than a coin.
+    limit = max(np.log(counts.sum()) + 3, np.log(2) * X.shape[1] * many_rows)
+    if recur or _entropy_is_below(X, limit):
         return counts, np.arange(len(counts))
     return np.where(mixed, counts, 1), patterns
+
+
+def _multiples_of_lower_quartile(weights: Array, labels: Array) -> Array:
+    """Return counts on the view that the lighter cells of each class are single observations."""
+    order, sizes = np.lexsort((weights, labels)), np.bincount(labels)
+    quartiles = weights[order[sizes.cumsum() - sizes + sizes // 4]]
+    return np.clip(np.round(weights / quartiles[labels]), 1, _MOST_OBSERVATIONS)
 
 
 def _whole_counts(weights: Array) -> Array | None:

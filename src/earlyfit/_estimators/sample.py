@@ -66,7 +66,7 @@ class Sample:
             X = X[kept]
         weights = weights[rows] / weights.max()
         counts, patterns = independent_counts(
-            X, np.bincount(cells, weights), labels[kept], patterns[kept]
+            X, np.bincount(cells, weights), np.bincount(cells), labels[kept], patterns[kept]
         )
         weights *= factors[labels[rows]]
         merged = np.bincount(cells, weights)

@@ -24,6 +24,8 @@ from earlyfit._design.spectrum import Spectrum
 from earlyfit._typing import Array
 
 _TYPICAL_LANCZOS_STEPS = 20
+# Lanczos knows eigenvalues only to rounding in the largest. This is how far that may move λτ.
+_LANCZOS_HORIZON = 0.03
 _STEP_OVERHEAD = 5e6  # Python's, in multiply-adds
 _LANCZOS_TOLERANCE = (
     3e-3  # a loose bound on the mean squared error of its predictions, over the noise's
@@ -102,6 +104,8 @@ class Solver(ABC):
 
     method: str
     n_evaluations = 0
+    #: The least eigenvalue, if the solver knows it, in which case every time is nearly free.
+    bottom: float | None = None
 
     def reachable(self, time: float) -> float:
         """Return the nearest time, not before the last, at which the solver can stop."""
@@ -173,7 +177,7 @@ class Lanczos(Solver):
                 self._extend()
             pivot = np.maximum(self._diagonal[step] - self._lengths[step] ** 2 / pivot, 0) + penalty
             step += 1
-            residual = residual * self._lengths[step] / pivot
+            residual = np.minimum(residual * self._lengths[step] / pivot, 1e100)
         values, rotation = self._decomposed = self._decomposed or self._decompose()
 
         def combine(amounts: Array) -> Array:
@@ -195,13 +199,16 @@ class Lanczos(Solver):
             diagonal += overlaps[:, :, -1, 0]
         self._diagonal.append(diagonal)
         self.n_evaluations += 1
-        self._add(product, 10 * design.resolution * diagonal**2)
+        self._add(product, (4 * np.finfo(design.dtype).eps * diagonal) ** 2)
         self._decomposed = None
 
     def _add(self, vectors: Array, rounding: Array | float) -> None:
         """Normalise the next basis vectors. Where only rounding is left, the space is complete."""
-        squares = np.vecdot(self._problem.design.dual(vectors), vectors)
-        lengths = np.sqrt(np.where(squares > rounding, squares, 0))
+        design = self._problem.design
+        squares = np.vecdot(design.dual(vectors), vectors)
+        lengths = np.sqrt(
+            np.where(squares > rounding + design.square_rounding(vectors), squares, 0)
+        )
         if self.n_evaluations == self._basis.shape[2]:
             full = self._basis
             self._basis = np.empty((*full.shape[:2], 2 * full.shape[2], full.shape[3]), full.dtype)
@@ -261,25 +268,32 @@ class Cheapest(Solver):
         if self._prefers_spectral:
             self._patience = min(self._patience, max(problem.design.max_rank / 4, 40))
         self._spent = 0
-        self.solver: Solver = Lanczos(problem)
+        self._solver: Solver = Lanczos(problem)
         if self._patience < _TYPICAL_LANCZOS_STEPS or problem.design.max_rank <= 48:
             self._switch()
-        self.method = self.solver.method
+        self.method = self._solver.method
 
     def reach(self, time: float, noise: Array, max_evaluations: float) -> State | None:
-        state = self.solver.reach(time, noise, min(max_evaluations - self._spent, self._patience))
+        rounding = time * self._spectrum.top * np.finfo(self._problem.design.dtype).eps
+        if rounding > _LANCZOS_HORIZON and self._solver.method == "lanczos":
+            self._prefers_spectral = (
+                self._problem.spectral_cost < inf and self._problem.design.size <= 4096
+            )
+            self._switch()
+        state = self._solver.reach(time, noise, min(max_evaluations - self._spent, self._patience))
         if state is None and self._patience < max_evaluations - self._spent:
             self._switch()
-            state = self.solver.reach(time, noise, max_evaluations - self._spent)
+            state = self._solver.reach(time, noise, max_evaluations - self._spent)
         self.method, self.n_evaluations = (
-            self.solver.method,
-            self._spent + self.solver.n_evaluations,
+            self._solver.method,
+            self._spent + self._solver.n_evaluations,
         )
+        self.bottom = self._solver.bottom
         return state
 
     def _switch(self) -> None:
-        self._spent, self._patience = self.solver.n_evaluations, inf
+        self._spent, self._patience = self._solver.n_evaluations, inf
         if self._prefers_spectral:
-            self.solver = Spectral(self._problem)
+            self._solver = Spectral(self._problem)
         else:
-            self.solver = Steps(self._problem, self._spectrum, "chebyshev", None)
+            self._solver = Steps(self._problem, self._spectrum, "chebyshev", None)

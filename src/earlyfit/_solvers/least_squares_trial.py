@@ -102,6 +102,8 @@ class SquaresTrial:
         if state is None:
             self.ended = Ending.MAX_ITER
             return
+        if (state.errors > 2 * self._quadratics.variances + self._negligible).any():
+            raise ValueError("Gradient descent diverged. Use a smaller step_size.")
         self._record(state)
         if self._end < inf:
             self.ended = Ending.TIME if time == self._end else None
@@ -112,13 +114,17 @@ class SquaresTrial:
         """Return the share of the held-out loss that fitting every parameter freely would cost."""
         return n_features / self._problem.sample_size
 
+    def is_beaten_by(self, leader: Curves) -> bool:
+        """Return False: a few huge errors can rule a squared loss, and then fall away late."""
+        return False
+
     def stop_indices(self) -> Array:
         """Return the checkpoint of each target that the fit would return now."""
         if self._end < inf:
             return np.full(len(self._unit), len(self._checkpoints) - 1)
-        one_error = self._settings.stop == "1se"
-        curves = map(self._curves_of, range(len(self._unit)))
-        return np.array([chosen_checkpoint(each, one_standard_error=one_error) for each in curves])
+        losses = np.array([each.held_out_error for each in self._checkpoints])
+        errors = np.array([each.standard_error for each in self._checkpoints])
+        return chosen_checkpoint(losses, errors, one_standard_error=self._settings.stop == "1se")
 
     def held_out_predictions(self, stops: Array) -> Array:
         """Return the predictions of the held-out pairs at the stops, as ``(targets, pairs)``."""
@@ -172,11 +178,10 @@ class SquaresTrial:
 
     def _ending(self, time: float) -> Ending | None:
         """Return why the last target is finished, or None while any is not."""
-        solver = getattr(self._solver, "solver", self._solver)
-        if isinstance(solver, Spectral):
+        if (bottom := self._solver.bottom) is not None:
             # Every further time is nearly free, so see them all.
             settling = np.log(1 / max(self._best.min(), self._negligible)) / 2 + 4
-            return Ending.CONVERGED if time * solver.bottom > settling else None
+            return Ending.CONVERGED if time * bottom > settling else None
         if time * self._design.resolution > 10:
             return Ending.PRECISION
         reason = None
