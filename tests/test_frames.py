@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
+from sklearn.callback import FitCallback
 from sklearn.model_selection import cross_val_score
 
 from earlyfit import EarlyStopClassifier, EarlyStopRegressor, MaxMarginClassifier, MinNormRegressor
@@ -164,6 +165,32 @@ def test_columns_may_come_back_as_another_type(frame):
     assert_array_equal(dense(encoding.apply(reader_of(later))), [[4, 1, 0], [2, 0, 0], [10, 0, 1]])
 
 
+def test_arrow_columns_are_read_like_the_others():
+    pa = pytest.importorskip("pyarrow")
+    columns = table()[0] | {"took": [timedelta(1), None] * 60, "ok": [True, None, False] * 40}
+    arrow, expected = pa.table(columns), dense(encode(pl.DataFrame(columns))[1])
+    for frame in arrow, arrow.to_pandas(types_mapper=pd.ArrowDtype):
+        assert_allclose(dense(encode(frame)[1]), expected)
+
+
+def test_a_callback_can_score_the_frame():
+    columns, score = table()
+    seen = []
+
+    class Scorer(FitCallback):
+        def setup(self, estimator, context):
+            pass
+
+        teardown = on_fit_task_begin = setup
+
+        def on_fit_task_end(self, estimator, context, *, X, y, fitted_estimator):
+            seen.append(fitted_estimator.score(X, y))
+
+    model = EarlyStopRegressor().set_callbacks(Scorer()).fit(as_pandas(columns), score)
+    assert len(seen) > 2
+    assert seen[-1] == model.score(as_pandas(columns), score)
+
+
 def test_unnamed_columns_are_matched_by_their_numbers():
     columns, score = table()
     frame = as_pandas(columns).set_axis(range(5), axis=1)
@@ -210,5 +237,7 @@ def test_unusable_training_frames_are_refused(frame):
         MinNormRegressor().fit(frame({"a": [[1], [2]]}), [0, 1])
     with pytest.raises(ValueError, match="inconsistent numbers of samples"):
         MinNormRegressor().fit(frame({"a": ["x", "y"]}), [0, 1, 2])
+    with pytest.raises(ValueError, match="at least one row and one column"):
+        MinNormRegressor().fit(frame({"a": []}), [])
     with pytest.raises(TypeError, match="collect"):
         MinNormRegressor().fit(pl.LazyFrame({"a": [1, 2]}), [0, 1])

@@ -70,7 +70,8 @@ def _encoder(encoding: Encoding, named: bool) -> tuple[Any, Array]:
     flag_columns = len(measured) + np.cumsum(flagged) - 1
     values = np.array([encoding.fill, np.where(flagged, np.nan, encoding.fill)])
     rows: dict[str, Any] = dict.fromkeys(encoding.columns)
-    parts, order = [], []
+    parts: list[tuple[str, Any, Any]] = []
+    order = []
 
     groups = [np.flatnonzero(kinds == "number"), *np.flatnonzero(kinds != "number")[:, None]]
     for group in filter(len, groups):

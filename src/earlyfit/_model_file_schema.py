@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from earlyfit._core.record import FitPath
+from earlyfit._core.stopping import Ending
 from earlyfit._estimators.classifier import EarlyStopClassifier
 from earlyfit._estimators.early_stop import EarlyStopEstimator
 from earlyfit._estimators.frames import Categories, Encoding
@@ -127,7 +128,9 @@ def rebuild(document: Document, arrays: Arrays) -> Any:
         model._dual_coef = arrays["dual_coef"]
     if isinstance(model, EarlyStopEstimator):
         fields: dict[str, Any] = {name: arrays[f"path/{name}"] for name in _PATH_ARRAYS}
-        model.path_ = FitPath(**fields, **{name: document["path"][name] for name in _PATH_FACTS})
+        fields |= {name: document["path"][name] for name in _PATH_FACTS}
+        fields["ended"] = Ending(fields["ended"])
+        model.path_ = FitPath(**fields)
         model._column_sizes = None
         if model._kernel is None:
             model._column_sizes = arrays["columns/variance"], arrays["columns/unit"]

@@ -50,9 +50,11 @@ class LinearModelMixin:
     def _training_data(self, X: Any, y: Any, weights: Any, **checks: bool) -> tuple[Matrix, Array]:
         """Return X as a matrix and y as an array, and remember the columns of X."""
         frame = None if getattr(self, "kernel", None) == "precomputed" else reader_of(X)
-        if frame is None or not (frame.n_rows and frame.labels):
+        if frame is None:
             self._encoding = None
             return validate_data(self, X, y, **MATRIX_CHECKS, **checks)
+        if not (frame.n_rows and frame.labels):
+            raise ValueError(f"X has shape {X.shape}. Give at least one row and one column.")
         encoding, X = Encoding.learn(frame, row_weights(weights, frame.n_rows))
         X, y = validate_data(self, X, y, **MATRIX_CHECKS, **checks)
         self._encoding, self.n_features_in_ = encoding, len(encoding.columns)

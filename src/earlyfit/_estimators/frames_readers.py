@@ -26,10 +26,17 @@ class Reader(ABC):
 
     labels: list[Any]
     n_rows: int
+    _dtypes: Array
 
-    @abstractmethod
     def storage(self, positions: Array) -> Array:
         """Return the ``Storage`` of each column."""
+        dtypes = self._dtypes[positions].tolist()
+        known = {dtype: self._storage(dtype) for dtype in set(dtypes)}
+        return np.array(list(map(known.get, dtypes)), object)
+
+    @staticmethod
+    @abstractmethod
+    def _storage(dtype: Any) -> Storage: ...
 
     @abstractmethod
     def numbers(self, positions: Array) -> Matrix:
@@ -62,11 +69,6 @@ class _PandasReader(Reader):
         self._frame, self._dtypes = frame, frame.dtypes.to_numpy()
         self.labels, self.n_rows = frame.columns.tolist(), len(frame)
 
-    def storage(self, positions: Array) -> Array:
-        dtypes = self._dtypes[positions].tolist()
-        known = {dtype: self._storage(dtype) for dtype in set(dtypes)}
-        return np.array(list(map(known.get, dtypes)), object)
-
     def numbers(self, positions: Array) -> Matrix:
         dtypes = set(self._dtypes[positions].tolist())
         if any(map(self._is_sparse, dtypes)):
@@ -96,8 +98,12 @@ class _PandasReader(Reader):
 
     @staticmethod
     def _storage(dtype: Any) -> Storage:
-        if dtype.name in ("category", "str", "string") or dtype.name.startswith("dictionary"):
-            return "text" if dtype.name.startswith("str") else "category"
+        if dtype.name.startswith(("category", "dictionary")):
+            return "category"
+        if dtype.name in ("str", "string"):
+            return "text"
+        if dtype.kind in "Mm" and dtype.name.endswith("[pyarrow]"):
+            return "object"  # pandas cannot turn all of these into datetime64
         return _PANDAS_STORAGE.get(dtype.kind, "object")
 
     @staticmethod
@@ -113,11 +119,6 @@ class _NarwhalsReader(Reader):
         self.labels, self.n_rows = self._frame.columns, len(self._frame)
         self._dtypes = np.array(list(map(type, self._frame.schema.values())), object)
 
-    def storage(self, positions: Array) -> Array:
-        dtypes = self._dtypes[positions].tolist()
-        known = {dtype: self._storage(dtype) for dtype in set(dtypes)}
-        return np.array(list(map(known.get, dtypes)), object)
-
     def numbers(self, positions: Array) -> Matrix:
         dtypes = set(self._dtypes[positions].tolist())
         if not dtypes:
@@ -126,8 +127,10 @@ class _NarwhalsReader(Reader):
         columns = self._frame if whole else self._frame[:, positions.tolist()]
         if dtypes == {nw.Float32}:
             return columns.to_numpy()
-        if not dtypes <= {nw.Float64, nw.Int64}:
-            columns = columns.select(nw.all().cast(nw.Float64))
+        # These would come out as objects. Casting the rest too would cost an expression each.
+        if odd := dtypes & {nw.Boolean, nw.Decimal, nw.Int128, nw.UInt128}:
+            names = [self.labels[at] for at in positions.tolist() if self._dtypes[at] in odd]
+            columns = columns.with_columns(columns[name].cast(nw.Float64) for name in names)
         return columns.to_numpy().astype(np.float64, copy=False)
 
     def times(self, position: int) -> Array:
