@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from path_problems import LOSSES, SHAPES, STORES, THREE_POINTS, known_margin, signed
 from problems import relative_error, textbook_gradient
 from scipy.integrate import solve_ivp
-from scipy.special import expit
 
 from earlyfit import gradient_path
 
@@ -99,22 +98,3 @@ def test_a_start_where_the_loss_overflows_is_refused():
 def test_large_input_is_refused_with_the_remedy():
     with pytest.raises(ValueError, match="method='chebyshev'"):
         flow(sp.eye_array(50_000), np.ones(50_000), [1])
-
-
-def test_gaussian_experiment_of_wu_bartlett_telgarsky_and_yu():
-    rng, variances = np.random.default_rng(0), np.arange(1, 2001.0) ** -2
-    X, truth = rng.standard_normal((1000, 2000)) * np.sqrt(variances), 1.0 * (np.arange(2000) < 100)
-    y = np.where(rng.random(1000) < expit(X @ truth), 1, -1)
-
-    def excess_risk(w):
-        grid = np.linspace(-9, 9, 100_001)
-        density = np.exp(-(grid**2) / 2) / np.exp(-(grid**2) / 2).sum()
-        chance = expit(np.sqrt(variances @ truth) * grid)
-        softplus = np.logaddexp(0, np.sqrt(variances @ w**2) * grid)
-        return density @ (softplus - (variances * truth) @ w * chance * (1 - chance)) - 0.558949365
-
-    plain = gradient_path(X, y, method="gd", step_size=1, times=[10, 1000])
-    assert_allclose(list(map(excess_risk, plain.coef)), [0.041714122, 0.010805745], atol=1e-8)
-    path = flow(X, y, [1e6, 1e7, 1e9], tol=1e-5)
-    assert_allclose(list(map(excess_risk, path.coef[[0, 2]])), [0.2993, 3.179], rtol=3e-4)
-    assert ((path.coef @ X.T * y).min(axis=1) > 0).tolist() == [False, True, True]

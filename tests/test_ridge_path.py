@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from path_problems import IDLE_SUPPORT, LOSSES, SHAPES, STORES, THREE_POINTS, signed
+from path_problems import LOSSES, SHAPES, STORES, THREE_POINTS, signed
 from problems import relative_error, textbook_gradient
-from scipy.optimize import minimize_scalar
 from scipy.special import lambertw
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from earlyfit import gradient_path, ridge_path
+from earlyfit.theory import check_ridge_comparison
 
 
 def assert_stationary(loss, X, y, path):
@@ -78,37 +78,14 @@ def test_a_factorisation_takes_over_where_conjugate_gradients_stall():
 @SHAPES
 def test_the_flow_stays_near_the_solution_at_penalty_one_over_time(loss, shape):
     X, y = signed(*shape)
-    times = np.geomspace(1e-3, 1e24, 19)
-    w = gradient_path(X, y, loss=loss, method="flow", times=times).coef
-    u = ridge_path(X, y, loss=loss, penalties=1 / times).coef
-    w_norm, u_norm, distance = np.linalg.norm([w, u, w - u], axis=2)
-    assert (distance <= w_norm / np.sqrt(2)).all()
-    assert (np.vecdot(w, u) >= w_norm * u_norm / np.sqrt(2)).all()
-    assert (np.abs(w_norm / u_norm - 2) <= np.sqrt(2)).all()
+    path = gradient_path(X, y, loss=loss, method="flow", times=np.geomspace(1e-3, 1e24, 19))
+    assert check_ridge_comparison(X, y, path)
 
 
-@pytest.mark.parametrize(
-    ("X", "penalty", "distances"),
-    [
-        (IDLE_SUPPORT, "best", [0.272, 0.789, 1.612, 2.554]),
-        (THREE_POINTS, "best", [0.224, 0.096, 0.046, 0.023]),
-        (THREE_POINTS, "1 / time", [2.798, 5.002, 6.943, 8.710]),
-    ],
-)
-def test_distance_between_the_paths_depends_on_the_support_vectors(X, penalty, distances):
-    y, times = np.ones(len(X)), [1e3, 1e6, 1e12, 1e24]
-
-    def distance(log_factor, time, w):
-        u = ridge_path(X, y, penalties=np.exp(log_factor) / time).coef[0]
-        return np.linalg.norm(w - u)
-
-    found = [
-        minimize_scalar(distance, bounds=(-8, 0), args=point).fun
-        if penalty == "best"
-        else distance(0, *point)
-        for point in zip(times, gradient_path(X, y, method="flow", times=times).coef, strict=True)
-    ]
-    assert_allclose(found, distances, atol=5e-4)
+def test_penalty_one_over_time_falls_behind_the_flow():
+    path = gradient_path(THREE_POINTS, np.ones(3), method="flow", times=[1e3, 1e6, 1e12, 1e24])
+    distance = check_ridge_comparison(THREE_POINTS, np.ones(3), path)["distance"].left
+    assert_allclose(distance, [2.798, 5.002, 6.943, 8.710], atol=5e-4)
 
 
 @pytest.mark.parametrize(

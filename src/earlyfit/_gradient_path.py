@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from numbers import Real
 
@@ -29,7 +30,9 @@ _MARGIN_STEPPERS = {"normalized": Normalized, "accelerated": Accelerated}
 class GradientPath:
     """Points on a path: ``coef[i]`` and ``loss[i]`` are at ``times[i]``.
 
-    ``n_iter`` counts gradient evaluations. ``stopped`` says whether ``until`` ended the path.
+    ``n_iter`` counts gradient evaluations. ``stopped`` says whether ``until`` ended the path. The
+    rest say how it was made: ``objective`` names the loss, ``step_size`` is None for a method with
+    no fixed step, and ``sample_weight`` is None if none was given.
     """
 
     times: Array
@@ -37,6 +40,11 @@ class GradientPath:
     loss: Array
     n_iter: int
     stopped: bool
+    objective: str
+    method: str
+    step_size: float | None
+    start: Array
+    sample_weight: Array | None
 
 
 @validate_params(
@@ -113,12 +121,20 @@ def gradient_path(
     >>> path.coef.tolist()
     [[0.0], [0.5]]
     """
-    problem = PathProblem.checked(X, y, _loss_for(method, loss), sample_weight, start)
+    objective = _loss_for(method, loss)
+    problem = PathProblem.checked(X, y, objective, sample_weight, start)
     wanted = _checked_times(times)
+    described = partial(
+        GradientPath,
+        objective=objective,
+        method=method,
+        start=problem.origin.reshape(problem.shape).copy(),
+        sample_weight=None if sample_weight is None else np.array(sample_weight, np.float64),
+    )
     if method == "flow":
         exact = flow(problem, tol)
         exact.first_step = exact.first_step * (growth - 1) if until else inf
-        return _record(exact.runs, exact, wanted, growth, until)
+        return described(*_record(exact.runs, exact, wanted, growth, until), step_size=None)
 
     if method in _MARGIN_STEPPERS:
         problem = problem.in_float64()
@@ -130,7 +146,10 @@ def gradient_path(
             growth = 1 if until else 2
         elif step_size is None:
             stepper.first_step *= growth - 1
-        return _record(run, stepper, wanted, growth, until)
+        record = _record(run, stepper, wanted, growth, until)
+    if method == "gd":
+        step_size = step_size or float(stepper.first_step / run.design.time_unit)
+    return described(*record, step_size=None if method == "chebyshev" else step_size or 1.0)
 
 
 def _loss_for(method: str, loss: str | None) -> str:
@@ -165,8 +184,8 @@ def _stepper(run: PathRun, method: str, step_size: float | None) -> Stepper:
 
 def _record(
     run: PathRun, stepper: Stepper, wanted: Array, growth: float, until: Until | None
-) -> GradientPath:
-    """Follow the stepper, and keep its points at the wanted times."""
+) -> tuple[Array, Array, Array, int, bool]:
+    """Follow the stepper to the wanted times, and return the first five fields of its path."""
     time_unit = run.design.time_unit
 
     def must_stop(point: Point) -> bool:
@@ -183,10 +202,5 @@ def _record(
             break
     asked = wanted[: len(reached)]
     parameters, losses = map(np.array, zip(*points, strict=True))
-    return GradientPath(
-        times=np.where(np.isclose(reached, asked, rtol=1e-12, atol=0), asked, reached),
-        coef=run.coefficients(parameters),
-        loss=losses,
-        n_iter=stepper.n_evaluations,
-        stopped=stopped,
-    )
+    times = np.where(np.isclose(reached, asked, rtol=1e-12, atol=0), asked, reached)
+    return times, run.coefficients(parameters), losses, stepper.n_evaluations, stopped
