@@ -136,11 +136,11 @@ def test_what_cannot_be_drawn_is_refused(display, model, arguments, message):
         display.from_estimator(model.fit(X, LABELS), **arguments, ax=axes())
 
 
-def test_without_matplotlib_the_error_names_the_extra():
+def test_without_matplotlib_the_error_says_how_to_install_it():
     code = (
         "import sys; sys.modules['matplotlib'] = None\n"
         "from earlyfit.plots import StrongestFeaturesDisplay\n"
         "StrongestFeaturesDisplay([], []).plot()"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'earlyfit[plot]'" in result.stderr.splitlines()[-1]
+    assert "pip install matplotlib" in result.stderr.splitlines()[-1]

@@ -21,7 +21,7 @@ class Display(ABC):
                 import matplotlib.pyplot as plt
             except ImportError as error:
                 raise ImportError(
-                    "Plots need matplotlib. Install it with: pip install 'earlyfit[plot]'"
+                    "Plots need matplotlib. Install it with: pip install matplotlib"
                 ) from error
             _, ax = plt.subplots(layout="constrained")
         self.ax_, self.figure_ = ax, ax.figure
