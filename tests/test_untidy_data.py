@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import classes, loss_on
 from scipy.special import expit
 from scipy.stats import entropy
+from sklearn.model_selection import StratifiedKFold
 
 from earlyfit import EarlyStopClassifier
 from earlyfit._estimators.folds import make_folds
@@ -155,6 +156,23 @@ def test_a_label_set_by_a_category_is_learnt_but_survey_weights_are_not_taken_fo
     X = np.hstack([np.eye(40)[rng.integers(0, 40, 150)] for _ in range(3)])
     model = EarlyStopClassifier().fit(X, np.arange(150) % 2, rng.integers(200, 400, 150))
     assert model.path_.held_out_loss.min() > 0.65
+
+
+def test_rows_that_can_only_be_memorised_get_a_warning_whose_remedy_works():
+    X, y = np.eye(12).repeat(50, axis=0), np.arange(12).repeat(50) % 2
+    with pytest.warns(UserWarning, match="12 distinct rows"):
+        EarlyStopClassifier().fit(X, y)
+    splitter = StratifiedKFold(shuffle=True, random_state=0)
+    assert loss_on(EarlyStopClassifier(cv=splitter).fit(X, y), X, y) < 0.02
+
+
+def test_one_hot_columns_do_not_keep_a_sparse_run_going():
+    rng = np.random.default_rng(0)
+    levels = [np.eye(size)[np.minimum(rng.geometric(0.8, 30_000), size) - 1] for size in (2, 3, 4)]
+    X = np.column_stack([*levels, rng.standard_normal(30_000)])
+    y = X[:, 0] + X[:, -1] > rng.logistic(size=30_000)
+    dense, sparse = (EarlyStopClassifier().fit(each, y) for each in (X, sp.csr_array(X)))
+    assert sparse.n_iter_ == dense.n_iter_ < 40
 
 
 def test_empty_sparse_columns_change_nothing():

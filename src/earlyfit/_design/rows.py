@@ -26,6 +26,8 @@ _LEAST_GRAM_BLOCK_COLUMNS = 1024
 class RowsDesign(Design):
     """A design whose parameters are the weights of the scaled features."""
 
+    _moment_rounding = 0.0
+
     def __init__(self, X: Matrix, weights: Array, scaling: Scaling) -> None:
         super().__init__(weights.astype(X.dtype))
         self.size = X.shape[1]
@@ -74,8 +76,9 @@ class RowsDesign(Design):
         return self._finish(total)
 
     def eigenpairs(self, weights: Array, *, centred: bool) -> Iterator[tuple[Array, Array]]:
+        least = max(self.resolution, self._moment_rounding)
         for covariance in self.covariances(weights, centred=centred):
-            yield resolved_eigenpairs(covariance, self.resolution)
+            yield resolved_eigenpairs(covariance, least)
 
     def covariances(self, weights: Array, *, centred: bool) -> Array:
         covariances = np.empty((len(weights), self.size, self.size))
@@ -187,6 +190,9 @@ class SparseDesign(RowsDesign):
             X, scaling = X[:, used], scaling.of_columns(used)
         super().__init__(X, weights, scaling)
         X = self._matrix
+        # SciPy adds a column's entries one by one, and they are not centred first.
+        largest = (scaling.variance + np.square(self._shift[:-1])).max()
+        self._moment_rounding = float(X.shape[0] * np.finfo(np.float64).eps * largest)
         self.product_cost = 2 * SPARSE_ENTRY_COST * X.nnz
         self.covariance_cost = SPARSE_PAIR_COST * (X.nnz**2 / X.shape[0] + self.size**2)
         # Each block's backward product is a dense vector of features, which it has to outweigh.

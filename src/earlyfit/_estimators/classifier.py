@@ -1,5 +1,6 @@
 """Logistic regression, regularised by stopping gradient descent at the right time."""
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -209,3 +210,11 @@ class EarlyStopClassifier(ClassifierMixin, EarlyStopEstimator):
         if evidence is not None and evidence.validation is None:
             cells, proba = evidence.pairs.rows, probabilities(trial.held_out_scores)
         self.oof_proba_ = sample.by_user_row(cells, proba)
+        copied = len(sample.rows) > 5 * sample.counts.sum() and self.cv == "auto"
+        if copied and path.coef.any() and path.held_out_loss.min() > 0.97 * path.held_out_loss[0]:
+            warnings.warn(
+                f"X has only {len(sample.labels)} distinct rows, and none predicts another, "
+                "so the model is near the class frequencies. If new rows will repeat these, pass "
+                "cv=StratifiedKFold(shuffle=True) to let it memorise them.",
+                stacklevel=4,
+            )

@@ -163,4 +163,6 @@ class EarlyStopRegressor(MultiOutputMixin, RegressorMixin, EarlyStopEstimator):
 def _columns(y: Array) -> Array:
     if sp.issparse(y) or y.dtype.kind not in "biuf":
         raise ValueError("y must be a dense array of numbers. For labels, use EarlyStopClassifier.")
+    if not np.isfinite(y).all():
+        raise ValueError("y has missing or infinite values. Drop those rows.")
     return np.ascontiguousarray(y.reshape(len(y), -1), np.float64)
