@@ -114,17 +114,7 @@ class ClassTrial:
         elif point is None:
             self.ended = Ending.MAX_ITER
         elif self._end == inf:
-            self.ended = ending(
-                self.curves,
-                lambda rate: stepper.spectrum.is_above(rate / self._typical_curvature()),
-                good_enough_share(
-                    is_kernel=self._design.form == "kernel",
-                    steps_stay_cheap=stepper.spectrum.is_cheap and self._settings.method != "gd",
-                ),
-            )
-            lost = stepper.time * self._design.resolution * self._typical_curvature() > 10
-            if lost and not self.ended:
-                self.ended = Ending.PRECISION
+            self.ended = self._ending()
             if self.ended and self._looks_between:
                 self._look_between()
 
@@ -185,6 +175,17 @@ class ClassTrial:
             form=self._design.form,
             scaled=self.scaled,
         )
+
+    def _ending(self) -> Ending | None:
+        spectrum, design = self.stepper.spectrum, self._design
+        curvature = self._typical_curvature()
+        good_enough = good_enough_share(
+            is_kernel=design.form == "kernel",
+            steps_stay_cheap=spectrum.is_cheap and self._settings.method != "gd",
+        )
+        reason = ending(self.curves, lambda rate: spectrum.is_above(rate / curvature), good_enough)
+        lost = self.stepper.time * design.resolution * curvature > 10
+        return reason or (Ending.PRECISION if lost else None)
 
     def _typical_curvature(self) -> float:
         """Estimate a row's curvature, which falls from its value at zero as the loss does."""
