@@ -76,6 +76,24 @@ def test_steps_go_on_after_the_loss_underflows(method):
 
 
 @METHODS
+@STORES
+def test_steps_too_long_for_the_rows_are_named(method, store):
+    X, y = signed(200, 5)
+    X = 50 * X
+    longest = np.linalg.norm(X, axis=1).max()
+    with pytest.raises(ValueError, match=f"no longer than 1, .* has length {longest:.3g}"):
+        gradient_path(store(X), y, method=method, times=[100])
+    for rows, step in (X / longest, 1), (X, longest**-2):
+        times = [100 * step if method == "normalized" else 100]
+        assert gradient_path(store(rows), y, method=method, step_size=step, times=times).loss < 200
+
+
+@METHODS
+def test_long_rows_are_allowed_while_the_loss_falls(method):
+    assert gradient_path(5 * THREE_POINTS, np.ones(3), method=method, times=[20]).loss < 1e-6
+
+
+@METHODS
 def test_until_is_asked_at_every_step(method):
     seen = []
     path = gradient_path(

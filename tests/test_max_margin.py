@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 import warnings
 
@@ -56,7 +57,7 @@ def assert_witness(witness, X, y, fit_intercept):
 
 
 # The checks draw labels at random, and round kernel matrices to integers.
-@pytest.mark.filterwarnings("ignore:The (data are not separable|duality gap|kernel matrix is not)")
+@pytest.mark.filterwarnings("ignore:(No plane|The duality gap|The kernel matrix is not)")
 @parametrize_with_checks(
     [MaxMarginClassifier(kernel=kernel) for kernel in ("linear", "rbf", "precomputed")]
 )
@@ -149,6 +150,42 @@ def test_columns_of_very_different_sizes(store):
     assert_certified(MaxMarginClassifier().fit(store(X), y), X, y)
 
 
+@either_intercept
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array])
+@pytest.mark.parametrize(("n_small", "n_large"), [(100, 1), (100, 10), (39, 1)])
+@pytest.mark.parametrize("size", [1e7, 1e9])
+def test_large_columns_do_not_hide_the_margin(storage, size, n_small, n_large, fit_intercept):
+    """Their coefficients cost next to nothing, so the margin no longer depends on their size."""
+    X, y = separable(40, n_small)
+    large = np.random.default_rng(1).standard_normal((40, n_large))
+    moderate = MaxMarginClassifier(fit_intercept=fit_intercept).fit(np.c_[X, 1e4 * large], y)
+    assert_certified(moderate, np.c_[X, 1e4 * large], y)
+    X = np.c_[X, size * large]
+    model = MaxMarginClassifier(fit_intercept=fit_intercept).fit(storage(X), y)
+    margin = (y * model.decision_function(X)).min() / np.linalg.norm(model.coef_)
+    assert margin == pytest.approx(moderate.margin_, rel=1e-4)
+    assert margin == pytest.approx(model.margin_, rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(40, 100), (200, 5)])
+def test_a_large_constant_column_changes_nothing(store, shape):
+    X, y = separable(*shape)
+    scores = MaxMarginClassifier().fit(X, y).decision_function(X)
+    X = store(np.c_[X, np.full(len(y), 1.7e9)])
+    assert relative_error(MaxMarginClassifier().fit(X, y).decision_function(X), scores) < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(40, 100), (200, 5)])
+def test_past_the_resolution_the_warning_claims_only_a_bound(store, shape):
+    X, y = separable(*shape)
+    X = np.c_[X, 1e14 * np.random.default_rng(1).standard_normal(len(y))]
+    with pytest.warns(NotSeparableWarning, match="standardise X") as caught:
+        model = MaxMarginClassifier().fit(store(X), y)
+    bound = float(re.search(r"margin above (\S+),", str(caught[0].message))[1])
+    assert np.linalg.norm((model.witness_ * y) @ X) <= bound < 2e-7 * 1e14
+    assert MaxMarginClassifier().fit(store(X / X.std(axis=0)), y).separable_
+
+
 def test_finds_a_margin_ten_million_times_smaller_than_the_rows():
     X, y = load_breast_cancer(return_X_y=True)
     model = MaxMarginClassifier().fit(X, y)
@@ -175,13 +212,26 @@ def test_overlapping_classes_get_the_documented_soft_margin(store):
     weights = np.arange(200) % 3
     with pytest.warns(NotSeparableWarning, match="through the origin"):
         model = MaxMarginClassifier(fit_intercept=False).fit(store(X), y, weights)
-    C = 50 / np.average((X**2).sum(axis=1), weights=weights)
+    C = 5000 / (weights @ (X**2).sum(axis=1))
     rival = LinearSVC(C=C, fit_intercept=False, tol=1e-12).fit(X, y, weights)
     assert relative_error(model.coef_, rival.coef_) < 1e-5
     assert model.margin_ < 0
     assert model.duality_gap_ == np.inf
     assert not model.witness_[weights == 0].any()
     assert_witness(model.witness_, X, 2 * y - 1, fit_intercept=False)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_the_soft_margin_follows_only_the_ratios_of_the_weights(kernel):
+    X, y = classes(150, 2)
+    counts = np.arange(150) % 3 + 1
+    model = MaxMarginClassifier(kernel=kernel, gamma=1.0, degree=2)
+    with pytest.warns(NotSeparableWarning, match="EarlyStopClassifier"):
+        scores = model.fit(X.repeat(counts, axis=0), y.repeat(counts)).decision_function(X)
+    for scale in 1e-6, 1, 1e6:
+        with pytest.warns(NotSeparableWarning):
+            model.fit(X, y, scale * counts)
+        assert relative_error(model.decision_function(X), scores) < 1e-8
 
 
 def test_only_a_weight_of_zero_moves_a_hard_margin():

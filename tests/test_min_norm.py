@@ -83,6 +83,52 @@ def test_the_rounding_of_float32_is_not_taken_for_rank(shape):
 
 
 @either_storage
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 3e7), (np.float64, 1e15)])
+def test_a_large_column_does_not_hide_small_ones(store, dtype, size, fit_intercept):
+    """A small column and its double share their coefficient as 1 to 2, the shortest way."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((300, 6)).astype(dtype), rng.standard_normal(300)
+    coef = by_pseudoinverse(X.astype(float), y, np.ones(300), fit_intercept)[0]
+    units = np.r_[np.ones(5), 2.0 ** np.ceil(np.log2(size))]
+    X = (X * units).astype(dtype)
+    model = MinNormRegressor(fit_intercept=fit_intercept)
+    assert relative_error(model.fit(store(X), y).coef_ * units, coef) < 1e-9
+    model.fit(store(np.c_[2 * X[:, 0], X]), y)
+    shared = np.r_[0.4 * coef[0], 0.2 * coef[0], coef[1:]]
+    assert relative_error(model.coef_[:-1], shared[:-1]) < 1e-9
+
+
+@either_storage
+def test_wide_float32_with_a_large_column_gets_the_shortest_interpolant(store):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((30, 80)) * np.r_[3e7, np.ones(79)]).astype(np.float32)
+    y = rng.standard_normal(30)
+    coef = MinNormRegressor().fit(store(X), y).coef_
+    assert relative_error(coef, np.linalg.pinv(X.astype(float), rtol=1e-12) @ y) < 1e-6
+    np.testing.assert_allclose(X @ coef, y, atol=1e-7)
+
+
+@either_storage
+@wide_and_tall
+@pytest.mark.parametrize(("dtype", "shift"), [(np.float32, 1e3), (np.float64, 1e9)])
+def test_the_rounding_of_an_offset_is_not_taken_for_rank(store, shape, dtype, shift):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((shape[0], 2)) @ rng.standard_normal((2, shape[1]))
+    y = rng.standard_normal(shape[0])
+    model = MinNormRegressor(fit_intercept=True).fit(store((X + shift).astype(dtype)), y)
+    assert relative_error(model.coef_, by_pseudoinverse(X, y, y * 0 + 1, True)[0]) < 1e-3
+
+
+@either_storage
+def test_the_rounding_of_large_columns_does_not_stand_in_for_small_ones(store):
+    rng = np.random.default_rng(0)
+    small, large = rng.standard_normal((100, 3)), 1e11 * rng.standard_normal((100, 2))
+    X, y = np.c_[small, large, large.sum(axis=1)].astype(np.float32), small.sum(axis=1)
+    np.testing.assert_allclose(X @ MinNormRegressor().fit(store(X), y).coef_, y, atol=1e-4)
+
+
+@either_storage
 @wide_and_tall
 @pytest.mark.parametrize(("scale", "shift"), [(1e-170, 0), (1e170, 0), (1, 1e5)])
 def test_follows_the_units_and_origin_of_X(store, shape, scale, shift):

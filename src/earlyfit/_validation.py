@@ -53,3 +53,12 @@ def row_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Array:
     if weights.max() == 0:
         raise ValueError(f"Every {name} is zero. Give at least one row a non-zero weight.")
     return weights
+
+
+def weighted_rows(X: Matrix, y: Array, sample_weight: Any) -> tuple[Matrix, Array, Array, Array]:
+    """Return X, y and the weights without the rows of weight zero, and the numbers of the rest."""
+    weights = row_weights(sample_weight, len(y))
+    kept = np.flatnonzero(weights)
+    if len(kept) < len(y):
+        X, y, weights = X[kept], y[kept], weights[kept]
+    return X, y, weights, kept

@@ -14,16 +14,17 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from earlyfit._estimators.base import LinearModelMixin
 from earlyfit._estimators.kernels import KERNEL_CONSTRAINTS, Kernel, require_square
-from earlyfit._solvers.max_margin import Separation, max_margin, soft_margin
-from earlyfit._solvers.max_margin_spaces import GramSpace, Space, linear_space
+from earlyfit._solvers.max_margin import Separation, max_margin, soft_margin, uncentred
+from earlyfit._solvers.max_margin_linear import linear_planes
+from earlyfit._solvers.max_margin_spaces import GramSpace
 from earlyfit._typing import Array, Matrix
-from earlyfit._validation import canonical, is_plain, row_weights
+from earlyfit._validation import canonical, is_plain, weighted_rows
 
 _GRAM_COPIES = 2  # the matrix and a factor of it
 
 
 class NotSeparableWarning(UserWarning):
-    """No plane separates the classes, so there is no maximum margin."""
+    """No plane separates the classes by a margin that can be told from zero."""
 
 
 class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
@@ -31,8 +32,8 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
 
     More than two classes are fitted one against the rest. There are no probabilities. If the
     classes overlap, ``fit`` gives a :class:`NotSeparableWarning`, sets ``witness_``, and falls
-    back on a soft margin (squared hinge), which is the only place where the size of a sample
-    weight matters. A weight of zero drops its row.
+    back on a soft margin (squared hinge), which is the only place where the ratios of the sample
+    weights matter. A weight of zero drops its row.
 
     Parameters
     ----------
@@ -65,8 +66,9 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
     duality_gap_ : float
         No plane has a margin above ``margin_ / (1 - duality_gap_)``. Infinite if not separable.
     witness_ : ndarray of shape (n_rows,), or None
-        Probabilities q with ``Σ q y x = 0`` (and ``Σ q y = 0`` with an intercept), which rule
-        out a separating plane. Zero for a class that needs none, and None if no class does.
+        Probabilities q with ``Σ q y x = 0`` (and ``Σ q y = 0`` with an intercept), up to a
+        remainder whose length no margin exceeds. Zero for a class that needs none, and None if
+        no class does.
     n_iter_ : int
         The Newton steps taken.
 
@@ -108,29 +110,29 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         """Find the widest plane between the classes, or a witness that there is none."""
         X, y = self._checked(X, y, sample_weight)
         n_rows = len(y)
-        weights = row_weights(sample_weight, n_rows)
-        kept = np.flatnonzero(weights)
-        if len(kept) < n_rows:
-            X, y, weights = X[kept], y[kept], weights[kept]
+        X, y, weights, kept = weighted_rows(X, y, sample_weight)
         classes = np.unique(y)
         if len(classes) < 2:
             raise ValueError("y has only one class among the rows with weight. Give at least two.")
 
-        kernel = None
+        kernel, positives = None, classes if len(classes) > 2 else classes[1:]
+        signs = np.where(y == positives[:, None], 1.0, -1.0)
         if self.kernel == "linear":
-            space, X, origin = linear_space(X.astype(np.float64, copy=False), self.fit_intercept)
+            X = X.astype(np.float64, copy=False)
+            planes = linear_planes(X, signs, weights, self.fit_intercept, self.tol, self.max_iter)
+            self._warn(planes, positives, stacklevel=4)
         else:
             kernel = Kernel.of(self, X, weights, kept)
             space = GramSpace(kernel.gram(X, _GRAM_COPIES), self.fit_intercept)
-        planes = self._planes(space, y, classes if len(classes) > 2 else classes[1:], weights)
+            planes = [uncentred(space, p) for p in self._planes(space, signs, positives, weights)]
 
         self.classes_ = classes
-        coef, dual, self.intercept_ = _stacked(space, planes)
+        self.intercept_ = np.array([plane.intercept for plane in planes])
+        dual = np.array([plane.dual for plane in planes])
         support = np.flatnonzero(dual.any(axis=0))
         self.support_, self.dual_coef_ = kept[support], dual[:, support]
         if kernel is None:
-            self.coef_ = coef @ X if isinstance(space, GramSpace) else coef
-            self.intercept_ -= self.coef_ @ origin
+            self.coef_ = np.array([plane.coef for plane in planes])
         else:
             self.__dict__.pop("coef_", None)
             kernel = replace(kernel, rows=kernel.rows[support])
@@ -158,13 +160,12 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
         require_square(self, X)
         return canonical(X), y
 
-    def _planes(self, space: Space, y: Array, positives: Array, weights: Array) -> list[Separation]:
-        signs = np.where(y == positives[:, None], 1.0, -1.0)
+    def _planes(
+        self, space: GramSpace, signs: Array, positives: Array, weights: Array
+    ) -> list[Separation]:
         try:
             planes = [max_margin(space, row, weights, self.tol, self.max_iter) for row in signs]
         except np.linalg.LinAlgError:
-            if not isinstance(space, GramSpace):
-                raise
             warnings.warn(
                 "The kernel matrix is not positive semi-definite, so it defines no margin. A soft "
                 "margin was fitted with its diagonal raised. Use a kernel such as 'rbf'.",
@@ -172,7 +173,7 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
             )
             space.make_positive()
             return [soft_margin(space, row, weights) for row in signs]
-        self._warn(planes, positives)
+        self._warn(planes, positives, stacklevel=5)
         return planes
 
     def _record_certificates(self, planes: list[Separation], kept: Array, n_rows: int) -> None:
@@ -189,17 +190,24 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
                 row[kept] = plane.witness
         self.witness_ = each(list(witnesses)) if witnesses.any() else None
 
-    def _warn(self, planes: list[Separation], positives: Array) -> None:
+    def _warn(self, planes: list[Separation], positives: Array, stacklevel: int) -> None:
         overlapping = np.array([plane.witness is not None for plane in planes])
         if overlapping.any():
             through = "" if self.fit_intercept else " through the origin"
+            # Raised so that rounding it for print cannot lower it.
+            bound = 1.05 * max(plane.bound for plane in planes if plane.witness is not None)
+            remedy = "Use EarlyStopClassifier on classes that overlap, or a kernel that parts them."
+            if any(plane.coarse for plane in planes):
+                remedy = (
+                    "A thinner margin may exist, but cannot be resolved beside the largest "
+                    "columns: standardise X."
+                )
             warnings.warn(
-                f"The data are not separable: no plane{through} parts class "
-                f"{', '.join(map(str, positives[overlapping]))} from the rest, as witness_ shows. "
-                "A soft margin was fitted instead. Use EarlyStopClassifier on classes that "
-                "overlap, or a kernel that separates them.",
+                f"No plane{through} parts class {', '.join(map(str, positives[overlapping]))} from "
+                f"the rest with a margin above {bound:.1e}, as witness_ shows. A soft margin was "
+                f"fitted instead. {remedy}",
                 NotSeparableWarning,
-                stacklevel=5,
+                stacklevel=stacklevel,
             )
         gap = max((plane.gap for plane in planes if plane.witness is None), default=0)
         if gap > self.tol:
@@ -210,14 +218,5 @@ class MaxMarginClassifier(LinearModelMixin, ClassifierMixin, BaseEstimator):
                 f"{outcome} Raise max_iter if n_iter_ has reached it. Otherwise the margin is so "
                 "thin that rounding sets the limit: standardise X, or narrow the kernel.",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=stacklevel,
             )
-
-
-def _stacked(space: Space, planes: list[Separation]) -> tuple[Array, Array, Array]:
-    """Return the coefficients, multipliers and intercepts, with a row for each plane."""
-    coef = np.array([plane.coef for plane in planes])
-    intercept = np.array([plane.intercept for plane in planes])
-    if isinstance(space, GramSpace):
-        return coef, coef, intercept - [space.score_of_mean(row) for row in coef]
-    return coef, np.array([plane.dual for plane in planes]), intercept

@@ -9,14 +9,14 @@ from sklearn.utils import check_array
 from earlyfit._estimators.base import LinearModelMixin
 from earlyfit._solvers.min_norm import min_norm
 from earlyfit._typing import Array
-from earlyfit._validation import canonical, row_weights
+from earlyfit._validation import canonical, weighted_rows
 
 
 class MinNormRegressor(LinearModelMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The shortest of the least-squares solutions: X⁺y.
 
-    It interpolates y whenever that is possible. Singular values of X that are no larger than its
-    rounding error count as zero. The work is done in float64.
+    It interpolates y whenever that is possible. Directions that are no larger than the rounding
+    of their own columns count as zero. The work is done in float64.
 
     Parameters
     ----------
@@ -44,10 +44,7 @@ class MinNormRegressor(LinearModelMixin, MultiOutputMixin, RegressorMixin, BaseE
         """Solve for one target, or for each column of y. Weights act as repeats of their rows."""
         X, y = self._training_data(X, y, sample_weight, multi_output=True)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        X, weights = canonical(X), row_weights(sample_weight, len(y))
-        if not weights.all():
-            kept = np.flatnonzero(weights)
-            X, y, weights = X[kept], y[kept], weights[kept]
+        X, y, weights, _ = weighted_rows(canonical(X), y, sample_weight)
         coef, intercept = min_norm(X, y.reshape(len(y), -1), weights, self.fit_intercept)
         self.coef_ = coef[:, 0] if y.ndim == 1 else coef.T
         self.intercept_ = float(intercept[0]) if y.ndim == 1 else intercept

@@ -13,7 +13,7 @@ and the upper one reaches zero exactly when the classes cannot be separated.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,17 @@ from earlyfit._typing import Array
 
 # Ridges, as shares of the mean squared length of the rows.
 _PIVOTING_RIDGE = 1e-12
-_FALLBACK_RIDGE = 1e-2
+_FALLBACK_RIDGE = 1e-4
 _ROUNDING_RIDGE = 1e-4  # outweighs the rounding of a Gram matrix, even in float32
 _FALLBACK_ROUNDS = 4  # later ones finish what an inexact Newton step leaves
 _PIVOTING_PATIENCE = 3
 _MOST_STEPS_PER_ROUND = 50
 _MOST_IDLE_ROUNDS = 10
+_MOST_SEARCHING_ROUNDS = 20  # idle with no plane yet: the ridge may be between two columns' sizes
 _NEGLIGIBLE_RESIDUAL = 1e-9  # as a share of the largest
 
 
-@dataclass(frozen=True)
-class Separation:
+class Separation(NamedTuple):
     """A plane, and what is proven about the two classes.
 
     Attributes
@@ -44,7 +44,10 @@ class Separation:
     margin, bound
         The plane's margin, and an upper bound on that of every plane.
     witness
-        The probability vector that shows the classes to overlap, if one was found.
+        The probability vector that shows the classes to overlap, if one was found. It proves
+        ``bound``, which is then too small to tell from zero.
+    coarse
+        Whether the witness passes only because some columns are too small to count.
     """
 
     coef: Array
@@ -54,6 +57,7 @@ class Separation:
     bound: float
     witness: Array | None = None
     n_steps: int = 0
+    coarse: bool = False
 
     @property
     def gap(self) -> float:
@@ -74,8 +78,16 @@ def max_margin(space: Space, signs: Array, weights: Array, tol: float, max_iter:
         found = _multiply(space, signs, tol, max(max_iter - n_steps, 1))
         n_steps += found.n_steps
     if found.margin <= 0:
-        found = replace(soft_margin(space, signs, weights), witness=found.witness)
-    return replace(found, n_steps=n_steps)
+        found = soft_margin(space, signs, weights)._replace(
+            witness=found.witness, bound=found.bound
+        )
+    return found._replace(n_steps=n_steps)
+
+
+def uncentred(space: GramSpace, plane: Separation) -> Separation:
+    """Return the plane for the Gram matrix as it was given, with its coefficients as ``dual``."""
+    intercept = plane.intercept - space.score_of_mean(plane.coef)
+    return plane._replace(intercept=intercept, dual=plane.coef)
 
 
 def _pivot(
@@ -117,15 +129,16 @@ def _multiply(space: Space, signs: Array, tol: float, max_iter: int) -> Separati
     for point, dual, n_steps in _rounds(space, signs, max_iter):
         found = _certify(space, signs, point.coef, dual)
         n_idle = 0 if found.gap < best.gap or found.bound < 0.99 * best.bound else n_idle + 1
-        best = replace(found if found.gap <= best.gap else best, n_steps=n_steps)
-        if best.gap <= tol or n_idle == _MOST_IDLE_ROUNDS:
+        best = (found if found.gap <= best.gap else best)._replace(n_steps=n_steps)
+        patience = _MOST_IDLE_ROUNDS if best.margin > 0 else _MOST_SEARCHING_ROUNDS
+        if best.gap <= tol or n_idle >= patience:
             break
         if best.margin <= 0:
             # If the classes overlap, the multipliers grow without end along a witness.
             for candidate in dual - earlier, dual:
                 shares, bound = _upper_bound(space, signs, candidate)
                 if bound <= zero:
-                    return replace(best, witness=shares)
+                    return best._replace(witness=shares, bound=bound + space.length_error())
         earlier = dual
     return best
 
@@ -153,16 +166,16 @@ def _rounds(space: Space, signs: Array, max_iter: int) -> Iterator[tuple[Point, 
 
 
 def soft_margin(space: Space, signs: Array, weights: Array) -> Separation:
-    """Minimise the weighted squared hinge, with a ridge that follows the units of X."""
+    """Minimise the weighted mean squared hinge, with a ridge that follows the units of X."""
     shares = weights / weights.sum()
     spread = shares @ space.squared_norms - space.fit_intercept * space.squared_length(shares)
     ridge = _FALLBACK_RIDGE * max(spread, space.resolution * space.squared_radius)
     point = Point(np.zeros(space.size), 0.0, signs)
     n_steps = 0
     for _ in range(_FALLBACK_ROUNDS):
-        point, taken = _minimise(space, signs, weights, ridge, point, _MOST_STEPS_PER_ROUND)
+        point, taken = _minimise(space, signs, shares, ridge, point, _MOST_STEPS_PER_ROUND)
         n_steps += taken
-    dual = weights * _shortfall(point, signs) / ridge
+    dual = shares * _shortfall(point, signs) / ridge
     scores = space.scores(point.coef)
     length = _length(space, point.coef, scores)
     # No separating plane was found, so a margin above zero here would be rounding error.

@@ -58,6 +58,10 @@ class Space(ABC):
         """Return the rounding error to allow for in a score."""
 
     @abstractmethod
+    def length_error(self) -> float:
+        """Return the rounding error to allow for in the length of an average of signed rows."""
+
+    @abstractmethod
     def lowered(self, coef: Array, scores: Array) -> Array:
         """Return the vector whose dot product with other coefficients is the inner product."""
 
@@ -99,6 +103,9 @@ class GramSpace(Space):
 
     def score_error(self, coef: Array) -> float:
         return _ROUNDING * self._largest_entry * np.abs(coef).sum()
+
+    def length_error(self) -> float:
+        return float(np.sqrt(_ROUNDING * abs(self._largest_entry)))
 
     def lowered(self, coef: Array, scores: Array) -> Array:
         return scores
@@ -158,6 +165,9 @@ class FeatureSpace(Space):
     def score_error(self, coef: Array) -> float:
         return _ROUNDING * np.sqrt(self.squared_norms.max() * (coef @ coef))
 
+    def length_error(self) -> float:
+        return float(_ROUNDING * np.sqrt(self.squared_norms.max()))
+
     def lowered(self, coef: Array, scores: Array) -> Array:
         return coef
 
@@ -212,23 +222,34 @@ def linear_space(X: Matrix, fit_intercept: bool) -> tuple[Space, Matrix, Array]:
     """Choose a space for float64 X. Also return the rows that it holds, and their origin."""
     n_rows, n_features = X.shape
     origin = np.zeros(n_features)
-    may_centre = fit_intercept and not sp.issparse(X)
     factorise = not sp.issparse(X) or min(X.shape) <= _LARGEST_SPARSE_FACTOR
     if factorise and n_rows <= n_features:
         with np.errstate(all="ignore"):
             gram = row_products(X)
         _require_finite(X, gram.diagonal())
         common = gram.sum() / n_rows
-        if may_centre and common > _FAR_OFF_CENTRE * (gram.trace() - common):
-            origin = X.mean(axis=0)
-            X = X - origin
+        if fit_intercept and common > _FAR_OFF_CENTRE * (gram.trace() - common):
+            X, origin = centred(X)
             gram = row_products(X)
         return GramSpace(gram, fit_intercept), X, origin
     _require_finite(X, row_norms(X, squared=True))
-    if may_centre:
-        origin = X.mean(axis=0)
-        X = X - origin
+    if fit_intercept:
+        X, origin = centred(X)
     return (FeatureSpace if factorise else KrylovSpace)(X, fit_intercept), X, origin
+
+
+def centred(X: Matrix) -> tuple[Matrix, Array]:
+    """Return X less an origin near its mean, and that origin.
+
+    Of sparse X only the columns over half full move, since no other has a mean above its spread.
+    """
+    origin = X.mean(axis=0)
+    if not sp.issparse(X):
+        return X - origin, origin
+    origin[2 * np.bincount(X.indices, minlength=X.shape[1]) <= X.shape[0]] = 0
+    if origin.any():
+        X = X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(origin[None])
+    return X, origin
 
 
 def _require_finite(X: Matrix, squared_norms: Array) -> None:

@@ -3,6 +3,9 @@
 Cholesky's method on the smaller Gram matrix is tried first, with pivoting if that is singular. It
 squares the condition number, so it is kept only if that is moderate and refinement against X itself
 converges. Otherwise dense X goes to the SVD, and sparse X to LSMR or to QR a block at a time.
+
+Each entry of X is rounded in proportion to its own size. So rank is judged with every column
+divided by its length before centring, while the norm to minimise stays in the units of X.
 """
 
 import warnings
@@ -10,10 +13,10 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import lapack, lstsq, qr, solve_triangular, svd
+from scipy.linalg import cho_solve, lapack, qr, solve_triangular, svd
 from scipy.sparse.linalg import LinearOperator, lsmr
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from earlyfit._design.memory import square_fits
 from earlyfit._design.products import even_slices
@@ -24,6 +27,7 @@ _LEAST_RCOND = 1e-12
 _NULL_PROBES = 8
 _MOST_REFINEMENTS = 5
 _SETTLED = 1e-8  # a correction this small, beside the solution, leaves far less behind it
+_HARMLESS = 1e-2  # how far shortening a solution may move its fit, as a share of the targets
 _LARGEST_SPARSE_CHOLESKY = 2000
 _CHEAP_QR, _DEAR_QR = 1e9, 2e12  # in long side × short side²
 _QR_BLOCK_ENTRIES = 2**20
@@ -36,16 +40,19 @@ class _System:
     def __init__(self, X: Matrix, weights: Array, fit_intercept: bool) -> None:
         self.shape = X.shape
         self.wide = X.shape[0] <= X.shape[1]
-        # Smaller singular values, as a share of the largest, are the rounding of X or of LAPACK.
-        self.cutoff = max(float(np.finfo(X.dtype).eps), _EPSILON * max(X.shape))
+        # With scaled columns, a singular value is rounding if it is below the floor, or below the
+        # cutoff times the largest.
+        precision = float(np.finfo(X.dtype).eps)
+        self.cutoff = max(precision, _EPSILON * max(X.shape))
+        self.floor = precision * (1 + np.sqrt(X.shape[1] / X.shape[0]))
         self.centred = fit_intercept
         self.roots = np.sqrt(weights)
         self.mean = self._pending = np.zeros(X.shape[1])
         X = X.astype(np.float64, copy=False)
         self.unit = 1.0
-        if sp.issparse(X) and X.data.any():
-            # LAPACK's SVD guards its squares against overflow, but the sparse methods do not.
-            self.unit = 2.0 ** np.frexp(np.abs(X.data).max())[1]
+        largest = max(X.max(), -X.min())
+        if largest and not 1e-30 < largest < 1e30:  # keeps the squares within range
+            self.unit = 2.0 ** (np.frexp(largest)[1] - 1)
             X = X / self.unit
         if fit_intercept and sp.issparse(X):
             self.mean = self._pending = (weights / weights.sum()) @ X
@@ -54,6 +61,37 @@ class _System:
         if weights.min() < 1:
             X = sp.diags_array(self.roots) @ X
         self.stored = X
+        spreads = row_norms(X.T)
+        sizes = np.hypot(spreads, (self.mean - self._pending) * np.linalg.norm(self.roots))
+        # A column with nothing in it must not magnify the rounding of the singular vectors.
+        self.sizes = np.where(spreads > 0, sizes, sizes[spreads > 0].min(initial=sizes.max() or 1))
+        self._spread_shares = spreads / self.sizes
+        if self._pending.any():
+            # Implicit centring rounds in proportion to the mean, however small the rest is.
+            self.floor = max(self.floor, _EPSILON * max(X.shape))
+
+    def rank(self, values: Array) -> int:
+        """Count the falling singular values of ``A / sizes`` that are more than rounding."""
+        return int(np.count_nonzero(values > max(self.floor, self.cutoff * values[0])))
+
+    def least_rcond(self, diagonal: Array, norm: float) -> float:
+        """Return the reciprocal condition above which the scaled Gram matrix has full rank."""
+        if self.wide:
+            faintest = diagonal.min() / self.sizes.max() ** 2
+        else:
+            faintest = self._spread_shares[self._spread_shares > 0].min(initial=1) ** 2
+        return max(_LEAST_RCOND, max(self.cutoff**2, self.floor**2 / norm) / faintest)
+
+    def annuls(self, null: Array) -> bool:
+        """Say whether some vectors on the short side span only directions that are rounding."""
+        lengths = 1 if self.wide else self.sizes[:, None]
+        basis = qr(lengths * null, mode="economic", check_finite=False)[0] / lengths
+        probes = basis @ np.random.default_rng(0).standard_normal((null.shape[1], _NULL_PROBES))
+        images = self.transpose_times(probes).T / self.sizes if self.wide else self.times(probes)
+        top = np.linalg.norm(self._spread_shares) / np.sqrt(min(self.shape))  # or more
+        return bool(
+            np.linalg.norm(images) / _NULL_PROBES**0.5 <= max(self.floor, self.cutoff * top)
+        )
 
     def times(self, coef: Array) -> Array:
         return self.stored @ coef - np.multiply.outer(self.roots, self._pending @ coef)
@@ -115,8 +153,7 @@ def _solve(system: _System, Y: Array) -> Array:
         if coef is not None:
             return coef
     if dense:
-        with np.errstate(over="ignore"):  # in the squared residuals, which are not used
-            return lstsq(system.stored, Y, cond=system.cutoff, check_finite=False)[0]
+        return _by_svd(system, system.stored, Y)
     qr_cost = long * short**2
     if qr_cost > _CHEAP_QR:
         may_factorise = qr_cost <= _DEAR_QR and square_fits(short, 8, _QR_COPIES)
@@ -131,7 +168,10 @@ def _solve(system: _System, Y: Array) -> Array:
                 stacklevel=5,
             )
             return coef
-    return _by_blockwise_qr(system, Y)
+    if system.wide:
+        return _by_wide_qr(system, Y)
+    triangle = _triangle(system, lambda part: np.hstack([system.tall_block(part), Y[part]]))
+    return _by_svd(system, triangle[:short, :short], triangle[:short, short:])
 
 
 def _gram_inverse(system: _System) -> Callable[[Array], Array] | None:
@@ -145,7 +185,7 @@ def _gram_inverse(system: _System) -> Callable[[Array], Array] | None:
     gram *= scale
     gram *= scale.T
     norm = max(lapack.dlange("1", gram.T), 1)
-    least = max(_LEAST_RCOND, system.cutoff**2 * diagonal.max() / diagonal.min())
+    least = system.least_rcond(diagonal, norm)
     factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
     basis, null = np.arange(len(gram)), np.zeros((len(gram), 0))
     if failed or not lapack.dpocon(factor, norm, uplo="L")[0] > least:
@@ -154,9 +194,7 @@ def _gram_inverse(system: _System) -> Callable[[Array], Array] | None:
             return None
         null = qr(scale * null, mode="economic", check_finite=False)[0]
         # Only A itself can tell a null direction from one that squaring has lost.
-        probes = null @ np.random.default_rng(0).standard_normal((null.shape[1], _NULL_PROBES))
-        images = system.transpose_times(probes) if system.wide else system.times(probes)
-        if not (images**2).sum() / _NULL_PROBES <= system.cutoff**2 * diagonal.max():
+        if not system.annuls(null):
             return None
 
     def inverse(values: Array) -> Array:
@@ -205,25 +243,55 @@ def _by_lsmr(system: _System, Y: Array, max_iter: int) -> tuple[Array, bool]:
     return np.array([run[0] for run in runs]).T, all(run[2] < max_iter for run in runs)
 
 
-def _by_blockwise_qr(system: _System, Y: Array) -> Array:
-    """Reduce sparse A to a triangle with the same singular values, and invert those."""
+def _by_svd(system: _System, A: Array, Y: Array) -> Array:
+    """Solve with A itself, or with its triangle and the targets rotated to match."""
+    sizes = system.sizes[:, None]
+    left, values, right = svd(A / sizes.T, full_matrices=False, check_finite=False)
+    rank = system.rank(values)
+    span, coordinates = right[:rank].T, left[:, :rank].T @ Y / values[:rank, None]
+    scaled = span @ coordinates / sizes
+    if rank in (0, len(sizes)):
+        return scaled
+    # The shortest w with span'(sizes·w) = coordinates. Sorting and pivoting keep the small rows.
+    order = np.argsort(-system.sizes)
+    basis, triangle, pivots = qr((sizes * span)[order], mode="economic", pivoting=True)
+    shortest = np.empty_like(scaled)
+    shortest[order] = basis @ solve_triangular(triangle, coordinates[pivots], trans="T")
+    return _shortest_if_harmless(system, shortest, scaled, Y)
+
+
+def _by_wide_qr(system: _System, Y: Array) -> Array:
+    """Find the rank from one triangle of sparse A', and the shortest solution from another."""
+    sizes = system.sizes[:, None]
+    triangle = _triangle(system, lambda part: system.tall_block(part) / sizes[part])
+    _, values, right = svd(triangle, check_finite=False)
+    rank = system.rank(values)
+    span = right[:rank].T
+
+    def solution(factor: Array, lengths: Array | float) -> Array:
+        # The orthogonal factor is not kept, so go through A' and refine.
+        coef = np.zeros((len(sizes), Y.shape[1]))
+        for _ in range(_MOST_REFINEMENTS):
+            dual = cho_solve((factor, False), span.T @ (Y - system.times(coef)), check_finite=False)
+            coef += system.transpose_times(span @ dual) / lengths / lengths
+        return coef
+
+    with np.errstate(all="ignore"):  # if this fails, the other solution stands
+        shortest = solution(_triangle(system, lambda part: system.tall_block(part) @ span), 1.0)
+        return _shortest_if_harmless(system, shortest, solution(np.diag(values[:rank]), sizes), Y)
+
+
+def _shortest_if_harmless(system: _System, shortest: Array, scaled: Array, Y: Array) -> Array:
+    """Keep the solution for scaled columns where the shortest leans on the rounding of a column."""
+    moved = np.hypot.reduce(system.times(shortest - scaled), axis=0, initial=0)
+    return np.where(moved <= _HARMLESS * np.hypot.reduce(Y, axis=0, initial=0), shortest, scaled)
+
+
+def _triangle(system: _System, block: Callable[[slice], Array]) -> Array:
+    """Return the R of a QR factorisation, given the rows along A's long side a block at a time."""
     short, long = sorted(system.shape)
-    triangle = np.zeros((0, short if system.wide else short + Y.shape[1]))
+    triangle = block(slice(0))
     for part in even_slices(long, max(2 * short, _QR_BLOCK_ENTRIES // short)):
-        block = system.tall_block(part)
-        block = block if system.wide else np.hstack([block, Y[part]])
-        triangle = qr(np.vstack([triangle, block]), mode="r", check_finite=False)[0][:short]
-    left, values, right = svd(triangle[:short, :short], check_finite=False)
-    # Implicit centring rounds in proportion to the mean, however small the rest is.
-    mean_size = np.abs(system.mean).max() * np.linalg.norm(system.roots)
-    kept = values > system.cutoff * max(values[0], mean_size)
-    left, values, right = left[:, kept], values[kept, None], right[kept]
-    if not system.wide:
-        return right.T @ (left.T @ triangle[:short, short:] / values)
-    # A = R'Q', and Q is not kept, so go through A' and refine.
-    coef = np.zeros((long, Y.shape[1]))
-    for _ in range(3):
-        coef += system.transpose_times(
-            right.T @ (right @ (Y - system.times(coef)) / values / values)
-        )
-    return coef
+        rows = np.vstack([triangle, block(part)])
+        triangle = qr(rows, mode="r", check_finite=False)[0][: rows.shape[1]]
+    return triangle

@@ -4,12 +4,15 @@ Both follow ``h(w) = Z'q``, for Z the rows times their labels and q the softmax 
 """
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
+from sklearn.utils.extmath import row_norms
 
 from earlyfit._core.steppers import Descent
 from earlyfit._design.spectrum import Spectrum
 from earlyfit._solvers.path_problem import PathRun
 from earlyfit._typing import Array
+
+_LARGEST_RISE = 2  # the factor by which steps that are too long may raise the starting loss
 
 
 class Normalized(Descent):
@@ -28,6 +31,9 @@ class Normalized(Descent):
             super().__init__(
                 run, Spectrum(run.design), run.start, fit_intercept=False, step_size=self._rate
             )
+        self._step_size = step_size
+        self._longest_row = float(row_norms(run.problem.X).max())
+        self._highest_log_loss = logsumexp(self._log_losses(run.start)) + np.log(_LARGEST_RISE)
 
     def advance(self, time: float, budget: float) -> bool:
         n_steps = int(min(round((time - self.time) / self.first_step), budget))
@@ -35,14 +41,31 @@ class Normalized(Descent):
         for _ in range(n_steps):
             parameters += self._rate * self._move(parameters)
             self.n_evaluations += 1
+        self._require_stable(parameters)
         with np.errstate(over="ignore", invalid="ignore"):
             self.point = self.runs.survey(parameters)
         self.time = self.n_evaluations * self.first_step
         return n_steps > 0
 
+    def _require_stable(self, parameters: Array) -> None:
+        """Refuse a point that overlong steps have thrown uphill."""
+        # The logarithm of the loss has a curvature of at most the squared length of a row.
+        length = self._longest_row
+        if self._step_size * length * length <= 1:
+            return
+        if not logsumexp(self._log_losses(parameters)) <= self._highest_log_loss:
+            raise ValueError(
+                f"The steps diverge: the loss has more than doubled by step {self.n_evaluations}. "
+                f"step_size={self._step_size:g} needs rows no longer than "
+                f"{self._step_size**-0.5:.3g}, but the longest row of X has length {length:.3g}. "
+                f"Scale X down, or use a step_size below {1 / length / length:.3g}."
+            )
+
+    def _log_losses(self, parameters: Array) -> Array:
+        return self._log_weights - self.runs.problem.targets * self.runs.scores(parameters)
+
     def _move(self, parameters: Array) -> Array:
-        signs = self.runs.problem.targets
-        shares = signs * softmax(self._log_weights - signs * self.runs.scores(parameters))
+        shares = self.runs.problem.targets * softmax(self._log_losses(parameters))
         move, _ = self.runs.design.sweep(parameters, lambda rows, _: (shares[..., rows], None))
         move[..., -1] = 0
         return move
