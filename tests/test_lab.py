@@ -98,17 +98,13 @@ def test_a_small_start_recovers_a_sparse_truth(run):
     assert summary["largest gap between flow and closed form"] < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("name", "package", "extra"),
-    [("lazy-to-rich", "matplotlib.axes", "plot"), ("relu-network", "torch", "torch")],
-)
-def test_a_missing_extra_says_how_to_install_it(name, package, extra, monkeypatch, tmp_path):
+def test_without_torch_the_error_says_how_to_install_it(monkeypatch, tmp_path):
     for module in [module for module in sys.modules if module.startswith("earlyfit._lab.")]:
         monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setitem(sys.modules, package, None)
-    result = lab(name, "--output", tmp_path)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    result = lab("relu-network", "--output", tmp_path)
     assert result.exit_code == 1
-    assert f'pip install ".[{extra}]"' in result.output
+    assert 'pip install ".[torch]"' in result.output
 
 
 def test_bad_input_says_what_to_change(tmp_path):

@@ -1,6 +1,4 @@
 import io
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -134,13 +132,3 @@ def test_a_model_that_learnt_nothing_is_drawn():
 def test_what_cannot_be_drawn_is_refused(display, model, arguments, message):
     with pytest.raises(ValueError, match=message):
         display.from_estimator(model.fit(X, LABELS), **arguments, ax=axes())
-
-
-def test_without_matplotlib_the_error_says_how_to_install_it():
-    code = (
-        "import sys; sys.modules['matplotlib'] = None\n"
-        "from earlyfit.plots import StrongestFeaturesDisplay\n"
-        "StrongestFeaturesDisplay([], []).plot()"
-    )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install matplotlib" in result.stderr.splitlines()[-1]

@@ -27,7 +27,6 @@ EXPERIMENTS = {
     "relu-network": Experiment("A ReLU network's margin and balance", 40, 5),
     "lazy-to-rich": Experiment("From least l2 norm to least l1 norm", 40, 100),
 }
-_EXTRAS = {"matplotlib": "plot", "torch": "torch"}
 
 
 def lab(
@@ -63,13 +62,11 @@ def lab(
         output.mkdir(parents=True, exist_ok=True)
         typer.echo(run(*settings.values()).save(output / name, settings))
     except ModuleNotFoundError as error:
-        package = str(error.name).partition(".")[0]
-        if package not in _EXTRAS:
+        if error.name != "torch":
             raise
-        extra = _EXTRAS[package]
         _fail(
-            f"This experiment needs {package}. Install the extra earlyfit[{extra}]: in a clone, "
-            f'run pip install ".[{extra}]".'
+            "This experiment needs PyTorch. Install the extra earlyfit[torch]: in a clone, "
+            'run pip install ".[torch]".'
         )
     except (OSError, ValueError) as error:
         _fail(str(error))

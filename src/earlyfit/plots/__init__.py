@@ -1,4 +1,4 @@
-"""Figures of a fitted model, in the style of scikit-learn's displays. They need matplotlib."""
+"""Figures of a fitted model, in the style of scikit-learn's displays."""
 
 from earlyfit.plots._features import StrongestFeaturesDisplay
 from earlyfit.plots._paths import CoefficientPathDisplay, LossPathDisplay

@@ -17,12 +17,8 @@ class Display(ABC):
     def plot(self, ax: Any = None) -> Self:
         """Draw on the given matplotlib axes, or on a new figure."""
         if ax is None:
-            try:
-                import matplotlib.pyplot as plt
-            except ImportError as error:
-                raise ImportError(
-                    "Plots need matplotlib. Install it with: pip install matplotlib"
-                ) from error
+            import matplotlib.pyplot as plt
+
             _, ax = plt.subplots(layout="constrained")
         self.ax_, self.figure_ = ax, ax.figure
         ax.spines[["top", "right"]].set_visible(False)
