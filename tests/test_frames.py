@@ -241,3 +241,34 @@ def test_unusable_training_frames_are_refused(frame):
         MinNormRegressor().fit(frame({"a": []}), [])
     with pytest.raises(TypeError, match="collect"):
         MinNormRegressor().fit(pl.LazyFrame({"a": [1, 2]}), [0, 1])
+
+
+def test_a_sparse_column_that_leaves_out_nan_is_refused_with_cures_that_work():
+    column = pd.Series([1.0, np.nan, 3.0], dtype=pd.SparseDtype(float))
+    with pytest.raises(ValueError, match="'x' is sparse and leaves out NaN"):
+        encode(column.to_frame("x"))
+    assert_array_equal(dense(encode(column.fillna(0).to_frame())[1]), [[1], [0], [3]])
+    assert_allclose(encode(column.sparse.to_dense().to_frame())[1], [[1, 0], [2, 1], [3, 0]])
+
+
+@both_libraries
+@pytest.mark.parametrize(
+    ("codes", "values"),
+    [(["false", "TRUE"], [False, True]), ([f"0{2**53}", f"0{2**53 + 1}"], [2**53, 2**53 + 1])],
+)
+def test_codes_that_a_file_reader_converted_keep_their_categories(frame, codes, values):
+    encoding, matrix = encode(frame({"code": codes}))
+    assert_array_equal(dense(encoding.apply(reader_of(frame({"code": values})))), dense(matrix))
+
+
+@both_libraries
+def test_numbers_cannot_stand_for_codes_of_equal_value(frame):
+    encoding, _ = encode(frame({"release": ["1.1", "1.10"]}))
+    with pytest.raises(ValueError, match=r"'release' holds numbers.*'1\.1' and '1\.10'"):
+        encoding.apply(reader_of(frame({"release": [1.10]})))
+
+
+@both_libraries
+def test_dates_left_as_text_are_warned_of(frame):
+    with pytest.warns(UserWarning, match="'day' looks like dates"):
+        encode(frame({"day": [f"2020-01-{day:02}" for day in range(1, 31)]}))

@@ -14,7 +14,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from earlyfit._estimators.frames_readers import Reader
-from earlyfit._estimators.frames_values import MEASURES, NUMBER_TYPES, days, kind_of, number_or_none
+from earlyfit._estimators.frames_values import (
+    MEASURES,
+    NUMBER_TYPES,
+    code_value,
+    days,
+    disguised_kind,
+    kind_of,
+)
 from earlyfit._typing import Array, Matrix
 
 _SPARSE_ENTRY_SIZE = 1.5  # a value and its index, against a value alone
@@ -77,7 +84,10 @@ class Encoding:
         positions, measured = self._positions(frame), self.kinds != "category"
         at = positions[measured]
         block = _measured(frame, at, self.kinds[measured], frame.storage(at))
-        coded = [_distinct(frame, position) for position in positions[~measured].tolist()]
+        at_codes = positions[~measured]
+        for index in np.flatnonzero(frame.storage(at_codes) == "number"):
+            _require_distinct_values(self.categories[index], frame.labels[at_codes[index]])
+        coded = [_distinct(frame, position) for position in at_codes.tolist()]
         return self._matrix(block, _is_complete(block, frame, at), coded)
 
     def apply_by_position(self, X: Matrix) -> Matrix:
@@ -157,6 +167,18 @@ def _require_distinct(given: list[str], needed: list[str]) -> None:
             )
 
 
+def _require_distinct_values(categories: Categories, label: Any) -> None:
+    """Refuse numbers in place of codes if they cannot tell two codes apart, as "1.1" and "1.10"."""
+    first: dict[float, str] = {}
+    for level in categories.levels:
+        value = code_value(level)
+        if value is not None and first.setdefault(value, level) != level:
+            raise ValueError(
+                f"Column {label!r} holds numbers, which cannot tell its categories "
+                f"{first[value]!r} and {level!r} apart. Read it as text."
+            )
+
+
 def _unusable(frame: Reader, position: int) -> ValueError:
     return ValueError(
         f"Column {frame.labels[position]!r} holds values that are not real numbers, text or "
@@ -180,16 +202,15 @@ def _inspect(frame: Reader, position: int, storage: str) -> tuple[Distinct, str]
         kind = kind_of(values) if storage == "object" else "category"
     except TypeError as error:
         raise _unusable(frame, position) from error
-    if kind == "category" and len(values) > _MOST_NUMBER_CODES:
-        some = values[:200]
-        words = [value for value in some if number_or_none(value) is None]
-        if len(words) < 0.1 * len(some):
-            warnings.warn(
-                f"Column {frame.labels[position]!r} looks like numbers but holds text, such as "
-                f"{(words or some)[0]!r}, so it is taken as {len(values):,} categories. Convert it "
-                "to numbers, or to a categorical type if that is meant.",
-                stacklevel=7,
-            )
+    many = kind == "category" and len(values) > _MOST_NUMBER_CODES
+    if many and (disguised := disguised_kind(values[:200])):
+        seeming, example = disguised
+        warnings.warn(
+            f"Column {frame.labels[position]!r} looks like {seeming}s but holds text, such as "
+            f"{example!r}, so it is taken as {len(values):,} categories. Convert it to "
+            f"{seeming}s, or to a categorical type if that is meant.",
+            stacklevel=7,
+        )
     return (values, codes), kind
 
 
@@ -288,7 +309,7 @@ def _places(categories: Categories, values: list[Any]) -> Array:
     strays = [at for at, n in enumerate(places) if n < 0 and isinstance(values[at], NUMBER_TYPES)]
     if strays:
         # A file reader turns the code "007" into 7, or into 7.0 beside a missing value.
-        by_number = {number_or_none(level): place for level, place in by_text.items()}
+        by_number = {code_value(level): place for level, place in by_text.items()}
         for at in strays:
-            places[at] = by_number.get(float(values[at]), -1)
+            places[at] = by_number.get(code_value(str(values[at])), -1)
     return np.array([*places, len(levels) if categories.flagged else -1])

@@ -73,6 +73,7 @@ class _PandasReader(Reader):
         dtypes = set(self._dtypes[positions].tolist())
         if any(map(self._is_sparse, dtypes)):
             sparse = np.array(list(map(self._is_sparse, self._dtypes[positions])))
+            self._require_zero_fill(positions[sparse])
             stored = self._columns(positions[sparse]).sparse.to_coo()
             parts = [stored, sp.coo_array(self.numbers(positions[~sparse]))]
             joined = sp.csc_array(sp.hstack(parts, dtype=np.float64))
@@ -96,6 +97,15 @@ class _PandasReader(Reader):
         whole = np.array_equal(positions, np.arange(len(self.labels)))
         return self._frame if whole else self._frame.take(positions, axis=1)
 
+    def _require_zero_fill(self, positions: Array) -> None:
+        # Releases of pandas differ on whether NaN here is missing or a SciPy matrix's zero.
+        for at in positions.tolist():
+            if self._dtypes[at].fill_value != 0:
+                raise ValueError(
+                    f"Column {self.labels[at]!r} is sparse and leaves out NaN. Call fillna(0) on "
+                    "it if those are zeros, or sparse.to_dense() if they are missing."
+                )
+
     @staticmethod
     def _storage(dtype: Any) -> Storage:
         if dtype.name.startswith(("category", "dictionary")):
@@ -108,7 +118,6 @@ class _PandasReader(Reader):
 
     @staticmethod
     def _is_sparse(dtype: Any) -> bool:
-        # pandas marks the zeros of a SciPy matrix of floats as NaN, and to_coo reads them as zeros.
         fill = getattr(dtype, "fill_value", None)
         return isinstance(fill, int | float | np.generic) and bool(fill == 0 or np.isnan(fill))
 

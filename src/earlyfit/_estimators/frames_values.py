@@ -1,6 +1,7 @@
 """Make sense of single values, in columns whose type does not say what they hold."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -43,6 +44,24 @@ def number_or_none(value: Any) -> float | None:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def code_value(text: str) -> float | None:
+    """Return what a file reader makes of a code such as "007" or "TRUE", keeping every digit."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with suppress(ValueError):
+        return int(text)
+    return number_or_none(text)
+
+
+def disguised_kind(values: list[Any]) -> tuple[str, Any] | None:
+    """If nearly all the values spell numbers or dates, return which, and an example to show."""
+    for kind in ("number", "date"):
+        words = [value for value in values if MEASURES[kind](value) is None]
+        if len(words) < 0.1 * len(values):
+            return kind, (words or values)[0]
+    return None
 
 
 def _date_or_none(value: Any) -> float | None:
