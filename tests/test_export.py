@@ -85,7 +85,17 @@ def test_unusual_columns_convert(column, name):
 def test_what_cannot_be_converted_is_refused():
     with pytest.raises(ValueError, match="kernel='linear'"):
         to_sklearn(MaxMarginClassifier(kernel="rbf").fit([[0], [1]], [0, 1]))
+    with pytest.raises(ValueError, match="named by tuples"):
+        to_sklearn(MinNormRegressor().fit(pd.DataFrame({("a", "x"): [1.0, 2]}), [1.0, 2]))
     with pytest.raises(NotFittedError):
         to_sklearn(MinNormRegressor())
     with pytest.raises(TypeError, match="not str"):
         to_sklearn("model.earlyfit")
+
+
+def test_columns_named_by_numbers_are_matched_by_name():
+    X = pd.DataFrame({2021: [1.0, 2, 4, 3], 2020: [5.0, 1, 0, 2], "job": list("abab")})
+    model = MinNormRegressor().fit(X, [1.0, 2, 4, 8])
+    assert_converts(model, X, X[["job", 2020, 2021]])
+    numbers = X[[2021, 2020]].to_numpy()
+    assert_converts(model.fit(pd.DataFrame(numbers), [1.0, 2, 4, 8]), numbers)

@@ -1,6 +1,7 @@
 """Convert a linear model to scikit-learn's own classes, so that it runs without earlyfit."""
 
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from operator import methodcaller
 from typing import Any
@@ -41,8 +42,22 @@ def to_sklearn(model: Any) -> Any:
         )
     if model._encoding is None:
         return _linear(model, np.arange(model.n_features_in_))
-    encoder, order = _encoder(model._encoding, hasattr(model, "feature_names_in_"))
-    return Pipeline([("encode", encoder), ("model", _linear(model, order))])
+    encoder, order = _encoder(model._encoding)
+    steps = [("encode", encoder), ("model", _linear(model, order))]
+    if not hasattr(model, "feature_names_in_"):
+        if all(name.startswith("(") for name in model._encoding.columns):
+            raise ValueError(
+                "Columns named by tuples cannot be converted. Name them with text, as "
+                "X.columns = X.columns.map(str) does, and fit again."
+            )
+        steps.insert(0, ("name", _naming()))
+    return Pipeline(steps)
+
+
+def _naming() -> Any:
+    """Return steps that name columns with text, or scikit-learn would match them by position."""
+    pandas = import_module("pandas")  # no other library's frames have such names
+    return make_pipeline(*_steps(pandas.DataFrame, methodcaller("rename", columns=str)))
 
 
 def _linear(model: Any, order: Array) -> Any:
@@ -58,13 +73,13 @@ def _linear(model: Any, order: Array) -> Any:
     return plain
 
 
-def _encoder(encoding: Encoding, named: bool) -> tuple[Any, Array]:
+def _encoder(encoding: Encoding) -> tuple[Any, Array]:
     """Return a fitted transformer, and which of the encoding's columns each of its own is.
 
     It is fitted on two made-up rows that teach it just what the encoding knows: the means, and
     then a gap wherever there were any.
     """
-    keys = np.array(encoding.columns, object) if named else np.arange(len(encoding.columns))
+    keys = np.array(encoding.columns, object)
     measured = np.flatnonzero(encoding.kinds != "category")
     kinds, flagged = encoding.kinds[measured], encoding.flagged
     flag_columns = len(measured) + np.cumsum(flagged) - 1
@@ -86,15 +101,12 @@ def _encoder(encoding: Encoding, named: bool) -> tuple[Any, Array]:
     for at, categories in zip(coded, encoding.categories, strict=True):
         rows[encoding.columns[at]] = np.array([_MISSING] * 2)
         places = _spellings(categories)
-        key = encoding.columns[at] if named else at
-        parts.append((f"category_{len(parts)}", _one_hot(list(places)), key))
+        parts.append((f"category_{len(parts)}", _one_hot(list(places)), keys[at]))
         order.append(width + np.array(list(places.values())))
         width += categories.width
 
     # The transformer learns names only from a frame, though afterwards it takes either kind.
     frame = nw.from_dict(rows, backend="pandas" if find_spec("pandas") else "polars").to_native()
-    if not named:
-        frame.columns = keys
     return ColumnTransformer(parts).fit(frame), np.concatenate(order)
 
 
