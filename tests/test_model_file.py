@@ -269,3 +269,10 @@ def test_replacing_names_the_path_that_it_cannot_write(tmp_path):
 def test_replacing_imports_no_numerical_library():
     code = "import sys, earlyfit._atomic; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_parameter_of_another_release_is_ignored(path):
+    save(model := EarlyStopRegressor(fit_intercept=False).fit(NUMBERS, SCORE), path)
+    rewrite(path, {"parameters": {"fit_intercept": False, "of_another_release": 1}})
+    assert load(path).get_params() == model.get_params()
+    assert_same(load(path).predict(NUMBERS), model.predict(NUMBERS))

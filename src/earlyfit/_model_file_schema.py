@@ -103,10 +103,12 @@ def rebuild(document: Document, arrays: Arrays) -> Any:
     for name, values in arrays.items():
         if name != "classes" and values.dtype.kind not in "biuf":
             raise ValueError(f"{name} does not hold numbers")
-    parameters = document["parameters"]
+    model = _ESTIMATORS[document["estimator"]]()
+    known = model.get_params()
+    parameters = {name: value for name, value in document["parameters"].items() if name in known}
     if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])
-    model = _ESTIMATORS[document["estimator"]](**parameters)
+    model.set_params(**parameters)
     if isinstance(model, MaxMarginClassifier):
         model.witness_ = None
     for name in _ATTRIBUTES.keys() & arrays.keys():
