@@ -237,3 +237,24 @@ def test_input_that_does_not_go_with_the_path_is_named():
         theory.check_basic_inequality(THREE_POINTS, ONES, path, [1])
     with pytest.raises(TypeError, match="gradient_path"):
         basic(THREE_POINTS, ONES, path.coef)
+
+
+def test_rows_of_very_different_lengths_both_support():
+    # Orthogonal rows are all support vectors, here with multipliers 1 and 1e8.
+    assert theory.support_vector_condition([[1, 0], [0, 1e-4]], [1, 1])
+
+
+def test_an_inequality_with_no_time_to_test_does_not_claim_to_hold():
+    X, y = np.eye(3), ONES
+    path = gradient_path(X, y, loss="exponential", method="accelerated", times=[10, 100])
+    assert "dual from above: not tested" in repr(theory.check_accelerated_margin(X, y, path))
+
+
+@pytest.mark.parametrize("check", [theory.check_error_chain, theory.check_approximation])
+def test_the_risk_bounds_take_a_ridge_path(check):
+    model = theory.GaussianLogisticModel(ONES, ONES)
+    ridge = ridge_path(*model.sample(20), penalties=[1, 0.1])
+    for found, bare in zip(
+        check(model, ridge).values(), check(model, ridge.coef).values(), strict=True
+    ):
+        assert_allclose([found.times, found.left, found.right], [[1, 10], bare.left, bare.right])

@@ -8,12 +8,12 @@ from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from earlyfit._gradient_path import GradientPath
+from earlyfit._ridge_path import RidgePath
 from earlyfit._typing import Array
-from earlyfit.theory._gaussian_model import GaussianLogisticModel
+from earlyfit.theory._gaussian_model import GaussianLogisticModel, Weights
 from earlyfit.theory._inequalities import Check, at_most, require
 
 _QUADRATURE_ERROR = 1e-12
@@ -26,11 +26,11 @@ class RiskRate(NamedTuple):
     approximation: float
 
 
-def check_error_chain(model: GaussianLogisticModel, path: GradientPath | ArrayLike) -> Check:
+def check_error_chain(model: GaussianLogisticModel, path: Weights) -> Check:
     """Check that a small excess risk forces calibration, and calibration a small excess error.
 
-    Any weights will do whose score is not constant. Those that are no path are numbered from 0,
-    in place of times. The sides are squared, since a root would amplify their rounding.
+    Any weights will do whose score is not constant. A ridge path has the times 1/λ, and bare
+    weights are numbered from 0. The sides are squared, since a root would amplify their rounding.
 
     Returns
     -------
@@ -54,7 +54,7 @@ def check_error_chain(model: GaussianLogisticModel, path: GradientPath | ArrayLi
     )
 
 
-def check_approximation(model: GaussianLogisticModel, path: GradientPath | ArrayLike) -> Check:
+def check_approximation(model: GaussianLogisticModel, path: Weights) -> Check:
     """Check "approximation": ``excess risk ≤ (w - w*)'Σ(w - w*) / 8``, for any weights."""
     times, w = _timed(path)
     excess, bound = model.excess_risk(w), model.variance(w - model.w_star) / 8
@@ -101,8 +101,10 @@ def _check_sample(n: int, delta: float) -> None:
     check_scalar(delta, "delta", Real, min_val=0, max_val=1, include_boundaries="neither")
 
 
-def _timed(path: GradientPath | ArrayLike) -> tuple[Array, Array]:
+def _timed(path: Weights) -> tuple[Array, Array]:
     if isinstance(path, GradientPath):
         return path.times, path.coef
+    if isinstance(path, RidgePath):
+        return 1 / path.penalties, path.coef
     w = np.atleast_2d(path)
     return np.arange(len(w)), w

@@ -70,6 +70,8 @@ class Check(dict[str, Inequality]):
     def __repr__(self) -> str:
         lines = (
             f"{name}: holds at {each.holds.sum()} of {len(each.times)} times"
+            if len(each.times)
+            else f"{name}: not tested, as it applies at none of the path's times"
             for name, each in self.items()
         )
         return "\n".join(lines)

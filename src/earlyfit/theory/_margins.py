@@ -29,7 +29,7 @@ from earlyfit.theory._training import (
 )
 
 # A row on the margin that does not support it can keep a multiplier of the solver's error.
-_LEAST_MULTIPLIER = 1e-6
+_LEAST_PULL = 1e-6
 
 
 @dataclass(frozen=True)
@@ -162,11 +162,13 @@ def support_vector_condition(X: Matrix, y: ArrayLike) -> SupportVectorCondition:
     >>> support_vector_condition([[0.5, 0], [0.5, 0.25]], [1, 1])
     SupportVectorCondition(support=array([0]), support_rank=1, rank=2)
     """
-    Z = Training(X, y).signed_rows()
+    training = Training(X, y)
+    Z = training.signed_rows()
     model = _hard_margin(Z)
-    multipliers = np.abs(model.dual_coef_[0])
-    rows = model.support_[multipliers > _LEAST_MULTIPLIER * multipliers.max()]
-    support = np.unique(rows % Z.shape[0])
+    rows = model.support_ % Z.shape[0]
+    # A long row needs only a small multiplier, so compare what each adds to the weights.
+    pulls = np.abs(model.dual_coef_[0]) * np.sqrt(training.squared_row_norms()[rows])
+    support = np.unique(rows[pulls > _LEAST_PULL * pulls.max()])
     return SupportVectorCondition(support, _rank(Z[support]), _rank(Z))
 
 
