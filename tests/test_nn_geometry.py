@@ -352,3 +352,12 @@ def test_nothing_disturbs_the_module(context, device):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(linear([[1, 2]]))
+
+
+@pytest.mark.parametrize("store", [torch.clone, torch.Tensor.numpy])
+def test_large_inputs_do_not_hide_a_bias(store):
+    X = store(1e6 * torch.randn(20, 4))
+    first = layers.Linear(4, 8), layers.ReLU()
+    assert nn.homogeneity_degree(layers.Sequential(*first, layers.Linear(8, 2, False)), X) == 2
+    with pytest.raises(nn.NotHomogeneousError):
+        nn.homogeneity_degree(layers.Sequential(*first, layers.Linear(8, 2)), X)

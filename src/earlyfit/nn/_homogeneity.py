@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import Module
 
-from earlyfit.nn._network import Network, Rows, Weights
+from earlyfit.nn._network import Network, Rows, Weights, to_numpy
 
 _PROBE_ROWS = 32
 _RANDOM_PROBES = 3
+_LARGE_INPUT = 10
 # Powers of two, which scale floating-point numbers without rounding.
 _SCALES = (2.0, 0.25, 16.0)
 
@@ -43,10 +45,10 @@ def homogeneity_degree(module: Module, inputs: Rows) -> float:
     precision = torch.finfo(network.dtype)
     tolerance = precision.eps**0.5
     degrees = []
-    for weights in _probes(network.weights):
-        outputs = network.outputs(weights, inputs)
+    for weights, rows in _probes(network.weights, inputs):
+        outputs = network.outputs(weights, rows)
         for scale in _SCALES:
-            scaled = network.outputs({name: scale * w for name, w in weights.items()}, inputs)
+            scaled = network.outputs({name: scale * w for name, w in weights.items()}, rows)
             sizes = [float(np.abs(each).max()) for each in (outputs, scaled)]
             # Outputs that overflow or underflow tell nothing.
             if not all(precision.tiny / tolerance < size < math.inf for size in sizes):
@@ -78,17 +80,22 @@ def checked_degree(module: Module, inputs: Rows, degree: float | None) -> float:
     return float(degree)
 
 
-def _probes(weights: Weights) -> Iterator[Weights]:
-    """Yield random weights that keep activations near their inputs' size, then the given ones."""
+def _probes(weights: Weights, inputs: Rows) -> Iterator[tuple[Weights, Rows]]:
+    """Yield weights and inputs. Random weights keep activations near their inputs' size."""
     generator = np.random.default_rng(0)
 
-    def draw(like: torch.Tensor) -> torch.Tensor:
+    def draw(like: Tensor) -> Tensor:
         deviation = max(math.prod(like.shape[1:]), 1) ** -0.5
         return torch.from_numpy(generator.normal(0, deviation, like.shape)).to(like)
 
     for _ in range(_RANDOM_PROBES):
-        yield {name: draw(each) for name, each in weights.items()}
-    yield weights
+        drawn = {name: draw(each) for name, each in weights.items()}
+        yield drawn, inputs
+    yield weights, inputs
+    # Large inputs drown a bias. Integers may be indices, and stay as they are.
+    is_real = inputs.is_floating_point() if isinstance(inputs, Tensor) else inputs.dtype.kind == "f"
+    if is_real and (size := float(np.abs(to_numpy(inputs)).max())) > _LARGE_INPUT:
+        yield drawn, inputs / size
 
 
 def _explanation(weights: Weights, scale: float) -> str:
