@@ -56,7 +56,7 @@ def test_groups_arrive_through_metadata_routing(cv):
 
 
 def test_callbacks_see_each_checkpoint(capsys):
-    model = EarlyStopClassifier(scale=False, verbose=1).set_callbacks(ProgressBar())
+    model = EarlyStopClassifier(stop="1se", scale=False, verbose=1).set_callbacks(ProgressBar())
     model.fit(X, Y)
     printed = capsys.readouterr()
     assert "EarlyStopClassifier" in printed.out
@@ -107,8 +107,10 @@ assert not {"matplotlib", "torch"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_demo_shows_that_running_on_hurts():
+def test_demo_shows_that_running_on_hurts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(app, ["demo"])
+    assert "malignant" in (tmp_path / "earlyfit-demo.html").read_text(encoding="utf-8")
     rows = [line.rsplit(maxsplit=3) for line in result.output.splitlines()]
     losses = {row[0].strip(): row[2] for row in rows if len(row) == 4}
     early = float(losses["early stopping"])

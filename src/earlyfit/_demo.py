@@ -1,6 +1,7 @@
 """Early stopping beside its alternatives, on data that ships with scikit-learn."""
 
 import warnings
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -14,15 +15,22 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
+from earlyfit._atomic import replacing
+from earlyfit._commands.fit import summarize
 from earlyfit._estimators.classifier import EarlyStopClassifier
+from earlyfit._files.recipe import Recipe
+from earlyfit._files.targets import CLASSIFICATION
+from earlyfit._files.training import Training
+from earlyfit._report import report_page
 
 _TRAINING_ROWS = 200
 _FAR_PAST = 1e6
 
 
-def run_demo(seed: int) -> None:
-    """Fit three models to a widened tumour table, and print how each does on unseen rows."""
-    X, y = load_breast_cancer(return_X_y=True)
+def run_demo(seed: int, report: Path) -> None:
+    """Fit three models to a widened tumour table, print how each does, and report on the first."""
+    tumours = load_breast_cancer()
+    X, y = tumours.data, tumours.target
     X, X_test, y, y_test = train_test_split(
         X, y, train_size=_TRAINING_ROWS, stratify=y, random_state=seed
     )
@@ -61,3 +69,21 @@ def run_demo(seed: int) -> None:
         f"included, and stopped at time {tuned.stop_time_:.3g} with temperature "
         f"{tuned.temperature_:.2f}. The long run went to {far_time:.3g}."
     )
+    terms = widen[0].get_feature_names_out(
+        [name.replace(" ", "_") for name in tumours.feature_names]
+    )
+    names = [term.replace(" ", " × ").replace("_", " ") for term in terms]
+    _write_report(report, X, tumours.target_names[y], names)
+    console.print(
+        f"Wrote a report on the early-stopped model to {report}", markup=False, soft_wrap=True
+    )
+
+
+def _write_report(path: Path, X: Any, diagnoses: Any, names: list[str]) -> None:
+    model = EarlyStopClassifier().fit(X, diagnoses)
+    recipe = Recipe(names, matrix_width=len(names), target="diagnosis")
+    source = "Wisconsin breast cancer, with products of up to three columns"
+    training = Training(X, diagnoses, None, None, CLASSIFICATION, recipe, source, {}, [])
+    page = report_page(model, training, summarize(model, training)[0])
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The work behind ``earlyfit fit``, ``predict`` and ``evaluate``."""

@@ -1,0 +1,253 @@
+"""What every reader returns, and the options that every reader takes."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from earlyfit._files.errors import InputError, listed, quoted, suggestion
+from earlyfit._typing import Array, Matrix
+
+POSITION = re.compile(r"-?[0-9]{1,9}")
+SAMPLE = "sample"  # names the column of row names, where a format keeps them apart
+NO_VALUE = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "\\n"})
+# Among words these may mean something, such as "none" for no symptoms.
+NO_NUMBER = NO_VALUE | {"none", "missing", "-", "--", "–", "—", ".", "..", "-nan"}
+_ROWS_JUDGED = 100
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
+_PADDING = " \t\r\n\xa0\u2009\u202f\u3000" + _INVISIBLE
+_WITHOUT_INVISIBLE = str.maketrans("", "", _INVISIBLE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file. None means UTF-8, a sample to a row, and whatever the contents show.
+
+    Attributes
+    ----------
+    landmarks
+        Names that the header is expected to have, which help to find it under a title.
+    drop
+        Columns to leave out before a table with features in rows is turned.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    features_in_rows: bool | None = None
+    missing: Sequence[str] = ()
+    landmarks: Sequence[str] = ()
+    drop: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of text, and for array formats a matrix of features beside them.
+
+    All the text is one series, row after row. So any work on it is one call however wide the
+    table is, where a data frame would make a call for each column.
+
+    Attributes
+    ----------
+    rows, units
+        What to call each row in a message, and the file's words for a row and a column.
+    delimiter
+        None if the format itself knows which cells are numbers.
+    categorical, target
+        The columns that the format itself declares to be categories, and to be the target.
+    reserved
+        Columns that describe the rows and are never features.
+    left_out
+        The columns of the file that were dropped before it was turned.
+    """
+
+    source: str
+    names: list[str]
+    cells: pl.Series
+    rows: Array
+    units: tuple[str, str] = ("row", "column")
+    has_header: bool = True
+    delimiter: str | None = None
+    notes: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    target: str | None = None
+    reserved: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+    matrix: Matrix | None = None
+    matrix_names: list[str] | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """The place of each name."""
+        return {name: place for place, name in enumerate(self.names)}
+
+    def column(self, name: str) -> pl.Series:
+        """Return one column, with each accented letter in one spelling."""
+        return self.cells.gather_every(len(self.names), self.positions[name]).str.normalize("NFC")
+
+    def select(self, names: list[str]) -> "Table":
+        """Return the named columns."""
+        if names == self.names:
+            return self
+        places = np.array([self.positions[name] for name in names], np.intp)
+        return replace(self, names=names, cells=self._gather(np.arange(len(self)), places))
+
+    def take(self, rows: Array) -> "Table":
+        """Return the rows at the given places."""
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        return replace(
+            self,
+            cells=self._gather(rows, np.arange(len(self.names))),
+            rows=self.rows[rows],
+            matrix=None if self.matrix is None else self.matrix[rows],
+        )
+
+    def turned(self, drop: Sequence[str]) -> "Table":
+        """Return a row for each column, given that the first column names the features."""
+        features = self.column(self.names[0])
+        if len(self.names) < 2 or 2 * features.str.contains(r"^-?\d*[.,]\d+$").sum() > len(self):
+            raise InputError(
+                f"{self.source}: with features in rows, the first column must name them, and each "
+                "other column must be a sample."
+            )
+        described = self._descriptions()
+        unused = {self.names[0], *drop, *described}
+        places = np.array([j for j, name in enumerate(self.names) if name not in unused], int)
+        cells = self.cells.gather(
+            (places[:, None] + np.arange(len(self)) * len(self.names)).ravel()
+        )
+        samples = [self.names[place] for place in places]
+        names, notes = distinct_names([SAMPLE, *features])
+        notes += [f"Left out {listed(described)}: text about the features."] if described else []
+        # Each row is its sample's name, then that sample's cells.
+        order = np.c_[
+            np.arange(len(places)), len(places) + np.arange(len(cells)).reshape(-1, len(self))
+        ]
+        return replace(
+            self,
+            names=names,
+            cells=pl.concat([pl.Series(samples, dtype=pl.String), cells]).gather(order.ravel()),
+            rows=np.array([quoted(sample) for sample in samples]),
+            units=("column", "row"),
+            notes=[*self.notes, *notes],
+            categorical=(),
+            reserved=[SAMPLE],
+            left_out=[name for name in drop if name in self.positions],
+        )
+
+    def lookup(self, wanted: str) -> str | None:
+        """Return the column that has this name, in any spelling, or else this position from 1."""
+        wanted = tidy_name(wanted)
+        if wanted in self.positions:
+            return wanted
+        key = folded(wanted)
+        alike = [name for name in self.names if folded(name) == key]
+        if len(alike) == 1:
+            return alike[0]
+        numbered = self.matrix is None and POSITION.fullmatch(wanted)
+        if numbered and 0 < abs(place := int(wanted)) <= len(self.names):
+            return self.names[place - (place > 0)]
+        return None
+
+    def find(self, wanted: str, purpose: str) -> str:
+        """Return the one column that ``wanted`` stands for, or raise an error that offers some."""
+        name, unit = self.lookup(wanted), self.units[1]
+        if name is None:
+            advice = suggestion(wanted, self.names) if self.has_header else "It has no header."
+            if POSITION.fullmatch(wanted) and self.matrix is None:
+                advice = f"Positions run from 1 to {len(self.names):,}, and -1 is the last."
+            elif not advice.endswith("?") and self.matrix is None:
+                advice += " A position serves too: 1 is the first and -1 the last."
+            raise InputError(f"{self.source}: no {unit} {quoted(wanted)} for {purpose}. {advice}")
+        if f"{name} (2)" in self.positions and not POSITION.fullmatch(wanted):
+            raise InputError(
+                f"{self.source}: more than one {unit} is named {quoted(name)}. Rename one, or give "
+                f"a position for {purpose}."
+            )
+        return name
+
+    def error(self, row: int, name: str, problem: str) -> InputError:
+        """Return an error about one cell."""
+        place = f"{self.units[0]} {self.rows[row]}, {self.units[1]} {quoted(name)}"
+        return InputError(f"{self.source}, {place}: {problem}")
+
+    def _descriptions(self) -> list[str]:
+        """Return the columns of words, such as gene symbols, beside samples that are numbers."""
+        head = self.cells[: _ROWS_JUDGED * len(self.names)]
+        is_word = head.str.contains(r"\p{L}") & head.cast(pl.Float64, strict=False).is_null()
+        is_word &= ~is_missing(head, NO_NUMBER, ())
+        shares = is_word.to_numpy().reshape(-1, len(self.names))[:, 1:].mean(axis=0)
+        stand_out = (shares > 0.9) & (np.median(shares) < 0.2)
+        return [self.names[place + 1] for place in np.flatnonzero(stand_out)]
+
+    def _gather(self, rows: Array, places: Array) -> pl.Series:
+        return self.cells.gather((rows[:, None] * len(self.names) + places).ravel())
+
+
+def tidy_cells(cells: Iterable[str] | pl.Series) -> pl.Series:
+    """Return cells without their padding."""
+    return pl.Series("", cells, dtype=pl.String).fill_null("").str.strip_chars(_PADDING)
+
+
+def is_missing(cells: pl.Series, markers: frozenset[str], more: Sequence[str]) -> pl.Series:
+    """Say which cells are one of ``markers`` in any case, or exactly one of the user's."""
+    return cells.str.to_lowercase().is_in(list(markers)) | cells.is_in(list(more))
+
+
+def tidy_name(name: str) -> str:
+    """Return a name with single spaces, and each accented letter in one spelling."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name.translate(_WITHOUT_INVISIBLE))
+    return " ".join(name.split())
+
+
+def folded(name: str) -> str:
+    """Return a name without regard to case, or to spaces against underscores."""
+    return name.casefold().replace(" ", "_")
+
+
+def loosely(cells: pl.Series) -> pl.Series:
+    """Return values without what a typist, a spreadsheet or a data frame would change in them."""
+    plain = cells.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    return plain.str.replace(r"(\w)\.$", "${1}").str.replace(r"^\+?(-?\d+)(?:[.,]0+)?$", "${1}")
+
+
+def alike_note(distinct: pl.Series, what: str) -> list[str]:
+    """Return a note if any of the values seem to be spellings of one."""
+    if alike := distinct.filter(loosely(distinct).is_duplicated()).sort().to_list():
+        return [f"These {what} look alike, but are kept apart: {listed(alike)}."]
+    return []
+
+
+def numbered_names(count: int) -> list[str]:
+    """Return the names of columns that have none."""
+    return [f"column {number}" for number in range(1, count + 1)]
+
+
+def distinct_names(given: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return tidy names, with blanks and repeats numbered, and a note if there were repeats."""
+    names = [tidy_name(name) or f"column {number}" for number, name in enumerate(given, 1)]
+    taken = set(names)
+    if len(taken) == len(names):
+        return names, []
+    uses: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        uses[name] += 1
+        if uses[name] > 1:
+            while f"{name} ({uses[name]})" in taken:
+                uses[name] += 1
+            names[place] = f"{name} ({uses[name]})"
+    first = next(name for name, count in uses.items() if count > 1)
+    note = f"Repeated names are told apart by their order, as in {quoted(first + ' (2)')}."
+    return names, [note]
