@@ -98,6 +98,16 @@ def test_labels_that_do_not_line_up():
     assert "39 labels for the 40 rows" in refusal(*FIT, data, "--labels", "labels.csv")
 
 
+def test_a_feature_is_not_mistaken_for_the_ids_of_a_label_file():
+    data = write([["age", "size"], *zip(np.arange(40) % 9 + 1, X[:, 0], strict=True)])
+    numbered = list(enumerate(Y, 1))
+    summary = fit(data, "--labels", write([["number", "state"], *numbered], "labels.csv"))
+    assert summary["columns"] == {"numbers": ["age", "size"]}
+    assert "matched by row order" in summary["notes"][0]
+    write([["number", "state"], *numbered[::-1]], "labels.csv")
+    assert "'number' seems to hold ids" in refusal(*FIT, data, "--labels", "labels.csv")
+
+
 def test_numpy_files():
     np.save("X.npy", X)
     np.save("y.npy", Y)

@@ -54,10 +54,11 @@ class Summary:
             target = (
                 f"{quoted(self.target)}, {len(self.classes)} classes: {', '.join(counts)}{more}"
             )
+        features = f"{self.features:,} feature{'s' * (self.features > 1)}"
         facts = [
             (
                 "Data",
-                f"{self.data}: {self.rows:,} rows, {self.features:,} feature{'s' * (self.features > 1)}",
+                f"{self.data}: {self.rows:,} rows, {features}",
             ),
             ("Target", target),
         ]

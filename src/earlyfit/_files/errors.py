@@ -27,7 +27,7 @@ def require_within(source: object, amount: int, limit: int, what: str) -> None:
 
 def quoted(text: str) -> str:
     """Return a user's text, shortened and with anything invisible spelled out."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= 60 else text[:57] + "...").replace("\\\\", "\\")
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

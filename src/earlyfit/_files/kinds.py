@@ -115,7 +115,7 @@ def _coded(text: Table, reading: Reading) -> tuple[pl.Series, Array]:
 
 def _settle(table: Table, numbers: Numbers, places: Array, advice: str) -> None:
     """Turn yes and no into 1 and 0 where a column has no other number, and refuse other words."""
-    for place in places[numbers.stray.any(axis=0)[places]].tolist():
+    for place in places[numbers.stray[:, places].any(axis=0)].tolist():
         values, stray = numbers.values[:, place], numbers.stray[:, place]
         if np.isin(values[~np.isnan(values)], (0, 1)).all():
             words = table.column(table.names[place]).filter(stray).str.to_lowercase()

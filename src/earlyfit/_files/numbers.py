@@ -70,7 +70,7 @@ def read_numbers(
 def require_numbers(table: Table, numbers: Numbers, places: Array, advice: str) -> None:
     """Raise an error about the first cell, in the columns at ``places``, that cannot be used."""
     bad = numbers.stray | np.isinf(numbers.values)
-    places = places[bad.any(axis=0)[places]]
+    places = places[bad[:, places].any(axis=0)]
     if len(places):
         row, place = int(bad[:, places[0]].argmax()), int(places[0])
         cell = table.cells[row * len(table.names) + place]
@@ -148,7 +148,7 @@ def _require_one_unit(table: Table, unread: Array, values: Array, stray: Array) 
     width = len(table.names)
     marked = unread[table.cells.gather(unread).str.contains(rf"{_CURRENCY}|%").to_numpy()]
     places = np.unique(marked % width)
-    for place in places[~stray.any(axis=0)[places]].tolist():
+    for place in places[~stray[:, places].any(axis=0)].tolist():
         rows = np.flatnonzero(np.abs(values[:, place]) > 0)
         cells = table.cells.gather(rows * width + place)
         units = cells.str.extract(rf"({_CURRENCY}|%)")

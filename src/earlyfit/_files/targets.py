@@ -152,11 +152,32 @@ def _keys(data: Table, beside: Table, id_name: str | None, target: str) -> tuple
     others = [name for name in beside.names if name != target]
     if not others or not data.names:
         return None
-    if id_name is None:
-        shared = [name for name in others if name in data.positions and beside.has_header]
-        unique = [name for name in shared if beside.column(name).is_unique().all()]
-        id_name = (unique or shared or data.names)[0]
-    if id_name in others and beside.has_header:
+    distinct = [name for name in others if _may_be_ids(beside.column(name))]
+    shared = [name for name in others if name in data.positions and beside.has_header]
+    if id_name is None and shared:
+        id_name = next((name for name in shared if name in distinct), shared[0])
+    if id_name in shared:
         return id_name, id_name
-    ids = data.column(id_name).to_list()
-    return id_name, max(others, key=lambda name: beside.column(name).unique().is_in(ids).sum())
+    if not distinct:
+        return None
+    ours = data.column(id_name or data.names[0])
+    ids = ours.to_list()
+    theirs = max(distinct, key=lambda name: beside.column(name).is_in(ids).sum())
+    # A first column that is only a feature could match a few ids by chance.
+    if id_name or (
+        _may_be_ids(ours)
+        and 2 * beside.column(theirs).is_in(ids).sum() > min(len(data), len(beside))
+    ):
+        return id_name or data.names[0], theirs
+    numbers = beside.column(theirs).cast(pl.Int64, strict=False).to_numpy()
+    if numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
+        return None
+    raise InputError(
+        f"{beside.source}: {quoted(theirs)} seems to hold ids, such as "
+        f"{quoted(beside.column(theirs)[0])}. Name the same ids in {data.source} with --id, or "
+        "remove the column to match rows by order."
+    )
+
+
+def _may_be_ids(cells: pl.Series) -> bool:
+    return cells.is_unique().all() and not cells.str.contains(r"^-?\d*[.,]\d+$").any()
