@@ -190,3 +190,54 @@ def test_control_characters_do_not_reach_the_terminal():
     write([[*NAMES[:-2], "\x1b[2J[bold]", "outcome"], *ROWS[1:]])
     printed = CliRunner().invoke(app, [*FIT, "-o", "model.ef"], color=True).stdout
     assert r"\x1b[2J[bold]" in printed
+
+
+@pytest.mark.parametrize("name", ["status", "Outcome", "outcome"])
+def test_a_copy_of_the_target_is_not_learnt_from(name):
+    clean = fit(*FIT[1:])["scores"]
+    write([[*NAMES, name], *([*row, row[-1]] for row in ROWS[1:])])
+    write([row[-1:] for row in ROWS[1:]], "labels.csv")
+    for options in (("--target", "-1"), ("--labels", "labels.csv")):
+        summary = fit("data.csv", *options)
+        assert summary["scores"] == clean
+        assert "outcome" in summary["columns"]["target copy"]
+    forced = fit("data.csv", "--target", "-1", "--categorical", "7")
+    assert "outcome" in forced["columns"]["categories"]
+
+
+def test_the_index_that_pandas_stores_is_not_learnt_from():
+    write([["__index_level_0__", *NAMES], *([i * i, *row] for i, row in enumerate(ROWS[1:]))])
+    assert "__index_level_0__" in fit(*FIT[1:])["columns"]["identifiers"]
+
+
+def test_respelled_categories_predict_the_same():
+    rows = changed(ROWS, "city", {"Zürich": "007", "New York": "12", "Oslo": "True"}.get)
+    fit(write(rows), "--target", "outcome", "--categorical", "city")
+    write(changed(rows, "city", {"007": "7", "12": "12.0", "True": "TRUE"}.get), "later.csv")
+    for command in ("predict", "evaluate"):
+        first, later = (run(command, "model.ef", name) for name in ("data.csv", "later.csv"))
+        assert later.stdout.splitlines()[-6:] == first.stdout.splitlines()[-6:]
+        assert "'12.0' as '12'" in later.output
+        assert "training did not" not in later.output
+
+
+def test_a_spelling_of_two_categories_is_neither():
+    rows = changed(ROWS, "city", {"Zürich": "007", "New York": "07", "Oslo": "1"}.get)
+    fit(write(rows), "--target", "outcome", "--categorical", "city")
+    write(changed(rows, "city", lambda city: "7"))
+    assert "training did not" in run("predict", "model.ef", "data.csv").stderr
+
+
+def test_drop_takes_a_list_with_features_in_rows():
+    frame = pd.read_csv("data.csv", index_col=0)[["age", "income", "ratio"]].T
+    write(frame.assign(start=1, length=2).to_csv())
+    options = "--features-in-rows", "--target", "age", "--drop", "start,length,ratio"
+    summary = fit("data.csv", *options)
+    assert (summary["rows"], summary["columns"]["numbers"]) == (60, ["income"])
+
+
+def test_an_output_is_no_input_and_promises_no_other_format():
+    fit(*FIT[1:])
+    os.link("data.csv", "twin.csv")
+    assert "already used" in refusal("predict", "model.ef", "data.csv", "-o", "twin.csv")
+    assert "is CSV" in refusal("predict", "model.ef", "data.csv", "-o", "out.xlsx")

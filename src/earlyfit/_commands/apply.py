@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,10 +20,10 @@ from earlyfit._commands.terminal import printable, progress, require_separate
 from earlyfit._files import targets
 from earlyfit._files.delimited import open_file
 from earlyfit._files.errors import InputError, listed, quoted
-from earlyfit._files.formats import read_batches, read_table
+from earlyfit._files.formats import read_batches, read_table, require_text_name
 from earlyfit._files.labelled import with_targets
 from earlyfit._files.recipe import Recipe
-from earlyfit._files.table import Reading, Table
+from earlyfit._files.table import Reading, Table, loosely
 from earlyfit._model_file import load
 
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
@@ -34,6 +35,8 @@ def run_predict(
 ) -> None:
     """Write a line of CSV for each row, a batch at a time."""
     require_separate([model_path, data], [output])
+    if output:
+        require_text_name(output)
     model = load(model_path)
     recipe = Recipe.of(model)
     reading, unseen, n_rows = recipe.reading(given), _Unseen(model), 0
@@ -41,8 +44,7 @@ def run_predict(
     with _destination(output) as stream, progress("Reading", wanted=not to_terminal) as say:
         for batch in read_batches(data, reading):
             table = recipe.conform(batch)
-            X = recipe.features(table, reading)
-            unseen.count(X)
+            X = unseen.respell(recipe.features(table, reading))
             lines = _lines([_ids(table, recipe, id_name, n_rows), *_predictions(model, X)])
             stream.write(lines.slice(1 if n_rows else 0).write_csv(include_header=False).encode())
             n_rows += len(table)
@@ -73,7 +75,7 @@ def run_evaluate(
         )
         X = replace(recipe, target=rows.target).features(rows.data, reading)
     unseen, decimal = _Unseen(model), recipe.usual_decimal(table)
-    unseen.count(X)
+    X = unseen.respell(X)
     weights, notes = None, rows.notes + unseen.notes()
     if recipe.weight and (rows.data.lookup(recipe.weight) or rows.outcomes.lookup(recipe.weight)):
         weights = targets.weights(*rows.locate(recipe.weight, "weights"), reading, decimal)
@@ -101,31 +103,54 @@ def run_evaluate(
 
 
 class _Unseen:
-    """Collects the categories that training did not have, which are often misspellings."""
+    """Matches categories that another program respelled, and counts those that are new."""
 
     def __init__(self, model: Any) -> None:
         self._levels: dict[str, set[str]] = {}
         self._counts: dict[str, int] = {}
         self._examples: dict[str, list[str]] = {}
+        self._respelled: dict[str, tuple[str, str]] = {}
         if (encoding := model._encoding) is not None:
             names = np.array(encoding.columns)[encoding.kinds == "category"].tolist()
             self._levels = {
                 n: set(c.levels) for n, c in zip(names, encoding.categories, strict=True)
             }
 
-    def count(self, X: Any) -> None:
+    def respell(self, X: Any) -> Any:
+        """Return the features with each category as training spelled it."""
         for name, levels in self._levels.items():
             cells = X[name].to_list()
-            if new := {cell for cell in set(cells) if cell is not None and cell not in levels}:
+            new = {cell for cell in set(cells) if cell is not None and cell not in levels}
+            if new and (known := _known_spellings(sorted(new), list(levels))):
+                X = X.with_columns(X[name].cast(pl.String).replace(known).cast(pl.Categorical))
+                self._respelled.setdefault(name, min(known.items()))
+                new -= known.keys()
+            if new:
                 self._counts[name] = self._counts.get(name, 0) + sum(map(new.__contains__, cells))
                 self._examples.setdefault(name, sorted(new)[:3])
+        return X
 
     def notes(self) -> list[str]:
         return [
+            f"In {quoted(name)}, other spellings are taken as training's, such as {quoted(given)} "
+            f"as {quoted(known)}."
+            for name, (given, known) in self._respelled.items()
+        ] + [
             f"In {quoted(name)}, {count:,} row(s) have a category that training did not, such as "
             f"{listed(self._examples[name])}. It has no effect on the prediction."
             for name, count in self._counts.items()
         ]
+
+
+def _known_spellings(new: list[str], levels: list[str]) -> dict[str, str]:
+    """Return the level for each new value that is a spelling of just one, as 7.0 is of 007."""
+    given, known = (
+        loosely(pl.Series(values, dtype=pl.String)).str.replace(r"^0+(\d+)$", "${1}")
+        for values in (new, levels)
+    )
+    single = known.is_unique()
+    by_key = dict(zip(known.filter(single), compress(levels, single), strict=True))
+    return {value: by_key[key] for value, key in zip(new, given, strict=True) if key in by_key}
 
 
 @contextmanager

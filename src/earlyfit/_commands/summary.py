@@ -12,7 +12,7 @@ from earlyfit._commands.terminal import printable
 from earlyfit._files.errors import listed, quoted
 
 OPTIMISM = "These same held-out rows chose the stop, so the scores are slightly optimistic."
-_LEFT_OUT = ("identifiers", "dates", "empty")
+_LEFT_OUT = ("identifiers", "dates", "empty", "target copy")
 _WIDTH = 100
 
 

@@ -45,7 +45,10 @@ def require_separate(inputs: list[Path | None], outputs: list[Path | None]) -> N
     """Refuse, before any work, an output that cannot be written or would replace another file."""
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
-        if path.resolve() in taken:
+        # Where the file system ignores case, two spellings can be one file.
+        if path.resolve() in taken or (
+            path.is_file() and any(other.exists() and path.samefile(other) for other in taken)
+        ):
             raise ValueError(f"{path} is already used by this command. Write to another file.")
         if not path.parent.is_dir():
             raise ValueError(f"{path}: there is no folder {path.parent}. Create it first.")

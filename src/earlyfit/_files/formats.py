@@ -58,6 +58,16 @@ def read_table(path: Path, reading: Reading) -> Table:
     return table
 
 
+def require_text_name(path: Path) -> None:
+    """Refuse to write CSV under a name that promises another format."""
+    if (suffix := _suffix(path)) in {*_READERS, *_FOREIGN}:
+        raise InputError(f"{path}: the output is CSV, not {suffix}. End its name in .csv.")
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _starts_as_svmlight(path: Path) -> bool:
     """These files go by many suffixes, or none."""
     if not path.is_file():
@@ -67,7 +77,7 @@ def _starts_as_svmlight(path: Path) -> bool:
 
 
 def _read(path: Path, reading: Reading, *, whole: bool) -> Iterator[Table]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(path)
     if suffix in _FOREIGN:
         raise InputError(f"{path}: {suffix} files are not read. Use CSV, xlsx or Parquet.")
     kind, reader = _READERS.get(suffix, ("a table", read_delimited))

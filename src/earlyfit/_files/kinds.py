@@ -15,6 +15,7 @@ from earlyfit._typing import Array
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _ID_NAME = re.compile(
     r"(?i:^(id|uuid|guid|index|idx|row|key|no\.?|nr\.?|#|sample|subject|patient|unnamed: 0)$"
+    r"|^__index_level_\d+__$"
     r"|^id[ _.-]|[ _.-](id|uuid|key)$|^(row|record|case|sample|patient|subject|customer|user)"
     r"[ _.-]?(id|no\.?|nr|number)$)|[a-z](Id|ID)$"
 )

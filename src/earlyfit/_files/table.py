@@ -121,7 +121,7 @@ class Table:
                 f"{self.source}: with features in rows, the first column must name them, and each "
                 "other column must be a sample."
             )
-        described = self._descriptions()
+        described, drop = self._descriptions(), self.parts(drop)
         unused = {self.names[0], *drop, *described}
         places = np.array([j for j, name in enumerate(self.names) if name not in unused], int)
         cells = self.cells.gather(
@@ -159,6 +159,12 @@ class Table:
         if numbered and 0 < abs(place := int(wanted)) <= len(self.names):
             return self.names[place - (place > 0)]
         return None
+
+    def parts(self, wanted: Sequence[str]) -> list[str]:
+        """Return the columns that are asked for, each by itself or in a list with commas."""
+        return [
+            part for each in wanted for part in ([each] if self.lookup(each) else each.split(","))
+        ]
 
     def find(self, wanted: str, purpose: str) -> str:
         """Return the one column that ``wanted`` stands for, or raise an error that offers some."""

@@ -19,6 +19,7 @@ from earlyfit._files.table import POSITION, SAMPLE, Reading, Table
 from earlyfit._typing import Array
 
 _REMEMBERED = ("encoding", "features_in_rows", "missing", "drop")
+_ROWS_GLANCED_AT = 10
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,30 @@ def _columns_in_use(
     taken = {target, *(name for names in used.values() for name in names)}
     beside = data.reserved if data.matrix is None else data.names
     used["not used"] = [name for name in beside if name not in taken]
+    if data.matrix is None:
+        taken |= {*beside, *_find_all(data, roles.numeric, "--numeric")}
+        taken |= {*_find_all(data, roles.categorical, "--categorical")}
+        used["target copy"] = [name for name in _copies_of_target(rows) if name not in taken]
     return {"target": [target] if target else [], **used}
 
 
+def _copies_of_target(rows: Labelled) -> list[str]:
+    """Return the columns that have the target's cell in every row, whatever their names."""
+    data, target = rows.data, rows.outcomes.column(rows.target)
+    width = len(data.names)
+    places = np.arange(width)
+    # A few rows rule out nearly every column of a wide table.
+    for n_rows in (min(len(data), _ROWS_GLANCED_AT), len(data)):
+        cells = data.cells.gather((places[:, None] + np.arange(n_rows) * width).ravel())
+        same = cells.str.normalize("NFC") == target.gather(np.tile(np.arange(n_rows), len(places)))
+        places = places[same.to_numpy().reshape(-1, n_rows).all(axis=1)]
+    return [data.names[place] for place in places]
+
+
 def _dropped(table: Table, wanted: Sequence[str]) -> list[str]:
-    wanted = [name for name in wanted if name not in table.left_out]
+    if table.left_out:
+        wanted = [name for name in wanted if name not in table.left_out]
+        wanted = [name for name in table.parts(wanted) if name not in table.left_out]
     if table.matrix is not None:
         names = [*table.names, *(table.matrix_names or ())]
         if not table.matrix_names and any(table.lookup(name) is None for name in wanted):
@@ -157,11 +177,7 @@ def _dropped(table: Table, wanted: Sequence[str]) -> list[str]:
 
 
 def _find_all(table: Table, wanted: Sequence[str], option: str) -> list[str]:
-    """Return the columns, each given by itself or in a list with commas."""
-    parts = [
-        part for each in wanted for part in ([each] if table.lookup(each) else each.split(","))
-    ]
-    return [table.find(part, option) for part in parts]
+    return [table.find(part, option) for part in table.parts(wanted)]
 
 
 def _from_columns(
