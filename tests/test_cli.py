@@ -241,3 +241,12 @@ def test_an_output_is_no_input_and_promises_no_other_format():
     os.link("data.csv", "twin.csv")
     assert "already used" in refusal("predict", "model.ef", "data.csv", "-o", "twin.csv")
     assert "is CSV" in refusal("predict", "model.ef", "data.csv", "-o", "out.xlsx")
+
+
+def test_a_model_from_python_may_have_padded_names():
+    frame = pd.read_csv("data.csv")
+    X = frame[["age", "income"]].set_axis([" age ", "net  income"], axis=1)
+    model = EarlyStopClassifier().fit(X, frame["outcome"])
+    save(model, "model.ef")
+    printed = predict(write(X.to_csv(index=False)))
+    assert_allclose([float(row[2]) for row in printed[1:]], model.predict_proba(X)[:, 0])

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from earlyfit._files.arrays import require_finite, spread
 from earlyfit._files.errors import InputError, listed, quoted, suggestion
 from earlyfit._files.kinds import frame_of, measurements
-from earlyfit._files.table import Reading, Table, folded
+from earlyfit._files.table import Reading, Table, folded, tidy_name
 from earlyfit._typing import Matrix
 
 _KEY = "recipe"
@@ -150,7 +150,9 @@ def _matching(source: str, offered: Iterable[str], needed: list[str]) -> list[st
     taken = set(needed)
     spare = [name for name in offered if name not in taken]
     by_folded = {folded(name): name for name in spare}
-    found = [name if name in offered else by_folded.pop(folded(name), "") for name in needed]
+    found = [
+        name if name in offered else by_folded.pop(folded(tidy_name(name)), "") for name in needed
+    ]
     if lacking := [name for name, match in zip(needed, found, strict=True) if not match]:
         advice = suggestion(lacking[0], by_folded.values())
         if advice.endswith("?"):
