@@ -68,6 +68,7 @@ def test_other_numeric_types(task, dtype):
 
 
 @given(tasks(), st.booleans())
+@pytest.mark.filterwarnings("ignore:X has only")
 def test_whole_weights_are_repeats_and_zero_drops_a_row(task, discrete):
     X, y, rng = task
     X = np.sign(X[:, :3]) if discrete else X

@@ -24,12 +24,14 @@ from earlyfit._core.stopping import (
 )
 from earlyfit._core.temperature import Judge, Verdict
 from earlyfit._design.base import Design
-from earlyfit._design.spectrum import Spectrum
+from earlyfit._design.spectrum import CHEAP_RANK, Spectrum
 from earlyfit._typing import Array
 
 # Where the intercept of a class starts in a fold that trains on none of it, as a share of the
 # class's frequency in all rows.
 _ABSENT_CLASS_SHARE = 1e-3
+_SMALL_PROBLEM_STRIDE = 6.5
+_SMALL_PROBLEM_GAIN = 0.045  # gains shrink fast from one such long step to the next
 
 
 class _Checkpoint(NamedTuple):
@@ -97,6 +99,9 @@ class ClassTrial:
             self.stepper.first_step *= STRIDE
         self._looks_between = coarse and settings.stop == "cv"
         self._growth = STRIDE if coarse else STRIDE ** (1 / 4)
+        if self._looks_between and binary and len(problem.targets) <= CHEAP_RANK:
+            # On few rows a checkpoint costs as much as eight gradients.
+            self._growth, self.curves.slight = _SMALL_PROBLEM_STRIDE, _SMALL_PROBLEM_GAIN
         self._record(0.0, self.stepper.point)
         if self.stepper.spectrum.top == 0:
             self.ended = Ending.CONVERGED

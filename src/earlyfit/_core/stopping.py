@@ -34,6 +34,7 @@ class Curves:
     training: list[float] = field(default_factory=list)
     held_out: list[float] = field(default_factory=list)
     standard_errors: list[float] = field(default_factory=list)
+    slight: float = 0.008  # the share of the best loss that is not worth a step
     negligible: float = 5e-4  # the share of the first loss that is not worth a step
 
     def ago(self, strides: int) -> int:
@@ -43,7 +44,7 @@ class Curves:
     def stalled(self, strides: int) -> bool:
         """Say whether the held-out loss has gained nothing that matters in so many strides."""
         then, best = self.ago(strides), min(self.held_out)
-        tolerance = 0.008 * best + self.negligible * self.held_out[0]
+        tolerance = self.slight * best + self.negligible * self.held_out[0]
         return then > 0 and min(self.held_out[: then + 1]) <= best + tolerance
 
 
