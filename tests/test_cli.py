@@ -39,6 +39,14 @@ assert not {"numpy", "scipy", "sklearn", "polars", "pandas", "matplotlib"} & set
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
+def test_a_recoded_target_is_pointed_out():
+    assert "nearly perfect" not in str(fit(*FIT[1:])["notes"])
+    rows = customers(400)
+    codes = ["status", *("gone" if row[-1] == "lost" else "here" for row in rows[1:])]
+    write([[*row, code] for row, code in zip(rows, codes, strict=True)])
+    assert "nearly perfect" in str(fit(*FIT[1:])["notes"])
+
+
 def test_the_summary_holds_the_out_of_fold_scores():
     summary, y = fit(*FIT[1:]), [row[-1] for row in ROWS[1:]]
     proba = load("model.ef").oof_proba_

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.callback import FitCallback
 
 from earlyfit._atomic import replacing
-from earlyfit._commands.scores import baseline_of, compare
+from earlyfit._commands.scores import baseline_of, compare, too_good
 from earlyfit._commands.summary import Summary
 from earlyfit._commands.terminal import progress, require_separate
 from earlyfit._estimators.classifier import EarlyStopClassifier
@@ -92,7 +92,7 @@ def summarize(model: Any, training: Training) -> tuple[Summary, list[float]]:
         int(scored.sum()),
         scores,
         model.n_features_in_,
-        list(training.notes),
+        [*training.notes, *too_good(scores)],
         training.columns,
         {
             "time": float(model.stop_time_),

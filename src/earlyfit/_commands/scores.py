@@ -43,6 +43,17 @@ def compare(y: Array, predicted: Array, baseline: list[float], weights: Array | 
     return {name: {"model": ours[name], "baseline": plain[name]} for name in ours}
 
 
+def too_good(scores: Scores) -> list[str]:
+    """Return a note if the loss is so small that a column may be the target in disguise."""
+    loss = scores.get("log_loss") or scores.get("rmse")
+    if loss and (loss["model"] or 0) < 0.01 * (loss["baseline"] or 0):
+        return [
+            "The held-out scores are nearly perfect. If a column gives the target away, and will "
+            "not be known for new rows, leave it out with --drop."
+        ]
+    return []
+
+
 def _classification(y: Array, proba: Array, weights: Array | None) -> dict[str, float | None]:
     own = np.maximum(proba[np.arange(len(y)), y], np.finfo(float).tiny)
     scores: dict[str, float | None] = {

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _LARGEST_IMPLICIT_OFFSET = 32
 SPARSE_ENTRY_COST = 30
 SPARSE_PAIR_COST = 400
 _SPARSE_BLOCK_ENTRIES = 2**18
+_FEW_VECTORS = 3  # so few are multiplied faster one at a time
 _GRAM_BLOCK_ENTRIES = 2**17
 _LEAST_GRAM_BLOCK_COLUMNS = 1024
 
@@ -199,10 +201,7 @@ class SparseDesign(RowsDesign):
         entries = max(_SPARSE_BLOCK_ENTRIES, 8 * self.size)
         slices = products.even_slices(X.shape[0], entries * X.shape[0] // (X.nnz + X.shape[0]))
         blocks = [X] if len(slices) == 1 else [X[rows] for rows in slices]
-        # SciPy's product by columns is twice as fast as its product by rows, so both go that way.
-        self._row_blocks = [
-            (rows, (block.tocsc(), block.T)) for rows, block in zip(slices, blocks, strict=True)
-        ]
+        self._row_blocks = list(zip(slices, map(_SparseBlock, blocks), strict=True))
 
     def gram(self, dtype: np.dtype[Any]) -> Array:
         scaled, shift = self._scaled()
@@ -236,14 +235,32 @@ class SparseDesign(RowsDesign):
         return self._row_blocks
 
     def _take(self, rows: Array) -> Any:
-        return (self._matrix[rows],)
+        return _SparseBlock(self._matrix[rows])
 
     def _prepare(self, vectors: Array) -> tuple[Array, Array]:
         operand, bias = super()._prepare(vectors)
-        return np.ascontiguousarray(operand.T), bias
+        return operand if len(operand) <= _FEW_VECTORS else np.asfortranarray(operand), bias
 
     def _forward(self, operand: Array, block: Any) -> Array:
-        return np.ascontiguousarray((block[0] @ operand).T)
+        if len(operand) <= _FEW_VECTORS:
+            return np.array([block.by_rows @ vector for vector in operand])
+        return np.ascontiguousarray((block.by_columns @ operand.T).T)
 
     def _add_backward(self, total: Array, per_row: Array, rows: slice, block: Any) -> None:
-        total[:, :-1] += (block[1] @ per_row.T).T
+        if len(per_row) <= _FEW_VECTORS:
+            for sums, vector in zip(total, per_row, strict=True):
+                sums[:-1] += block.transposed @ vector
+        else:
+            total[:, :-1] += (block.transposed @ per_row.T).T
+
+
+class _SparseBlock:
+    """Some rows of a CSR matrix, in the layouts that SciPy multiplies fastest."""
+
+    def __init__(self, by_rows: Matrix) -> None:
+        self.by_rows, self.transposed = by_rows, by_rows.T
+
+    @cached_property
+    def by_columns(self) -> Matrix:
+        """With several vectors, the product by columns is twice as fast as that by rows."""
+        return self.by_rows.tocsc()

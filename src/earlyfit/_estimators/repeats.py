@@ -121,6 +121,11 @@ def _entropy_is_below(X: Matrix, limit: float) -> bool:
     """Compare the limit with -ln of the chance that two rows agree, were columns independent."""
     X = X[:: -(-X.shape[0] // _ENTROPY_ROWS)]
     n_rows, entropy, start = X.shape[0], 0.0, 0
+    if sp.issparse(X):
+        # Which entries are stored is usually enough to pass the limit, and is quick to count.
+        filled = np.bincount(X.indices[X.data != 0]) / n_rows
+        if -np.log1p(-2 * filled * (1 - filled)).sum() >= limit:
+            return False
     while start < X.shape[1] and entropy < limit:
         part = sp.coo_array(X[:, start : 2 * start + 8])
         part.eliminate_zeros()
