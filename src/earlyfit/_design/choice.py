@@ -28,15 +28,13 @@ def rows_design(columns: Columns, scaling: Scaling) -> RowsDesign:
     return form(columns.matrix, columns.weights, scaling)
 
 
-def cheapest_design(
-    columns: Columns, scaling: Scaling, n_vectors: int, n_sweeps: float = _TYPICAL_SWEEPS
-) -> Design:
-    """Return the form that does ``n_sweeps`` sweeps with ``n_vectors`` vectors soonest."""
+def cheapest_design(columns: Columns, scaling: Scaling, n_vectors: int) -> Design:
+    """Return the form that does a typical fit's sweeps with ``n_vectors`` vectors soonest."""
     rows = rows_design(columns, scaling)
-    return GramDesign(rows) if _gram_pays(columns.matrix, rows.size, n_vectors, n_sweeps) else rows
+    return GramDesign(rows) if _gram_pays(columns.matrix, rows.size, n_vectors) else rows
 
 
-def _gram_pays(X: Matrix, n_features: int, n_vectors: int, n_sweeps: float) -> bool:
+def _gram_pays(X: Matrix, n_features: int, n_vectors: int) -> bool:
     n_rows = X.shape[0]
     if n_rows >= n_features:
         return False
@@ -52,4 +50,4 @@ def _gram_pays(X: Matrix, n_features: int, n_vectors: int, n_sweeps: float) -> b
         return False
     width = max(n_vectors, THIN_PRODUCT_FLOOR)
     saved = width * (2 * entries - n_rows**2) + _PARAMETER_COST * n_vectors * (n_features - n_rows)
-    return n_sweeps * saved > build + n_rows**3 / 3
+    return _TYPICAL_SWEEPS * saved > build + n_rows**3 / 3
